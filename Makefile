@@ -3,6 +3,8 @@ RUNS ?= 500
 TOOLS := $(or $(THROWAWAY_TOOLS),$(HOME)/.cache/saga-operator/tools)
 VENV := .venv/installed
 DEMO := THROWAWAY_CLUSTER=saga-demo
+# Those that the image has.
+EXTRAS := --extra archive
 LOCK := .venv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # For what the recipes start in turn. Apple's make does not search it, so a recipe names its program by path.
 export PATH := $(CURDIR)/.venv/bin:$(TOOLS)/bin:$(PATH)
@@ -65,8 +67,8 @@ generate: $(VENV) ## Write the CRDs, install.yaml and the other generated files
 	.venv/bin/python hack/generate.py
 
 lock: $(VENV) ## Bring the lock files in line with pyproject.toml; ARGS=--upgrade takes newer versions
-	$(LOCK) --extra dev --output-file requirements-dev.txt $(ARGS)
-	$(LOCK) --constraint requirements-dev.txt --output-file requirements.txt $(ARGS)
+	$(LOCK) --extra dev $(EXTRAS) --output-file requirements-dev.txt $(ARGS)
+	$(LOCK) $(EXTRAS) --constraint requirements-dev.txt --output-file requirements.txt $(ARGS)
 
 $(VENV):
 	@hack/venv.sh $(if $(PYTHON),"$(PYTHON)")

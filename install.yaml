@@ -7358,6 +7358,53 @@ spec:
                 format: date-time
                 type: string
                 description: 'Set by the operator on a run that a schedule started: the time that it is for.'
+              test:
+                properties:
+                  fault:
+                    description: What happens to the step under test.
+                    enum:
+                    - none
+                    - answer_lost
+                    - never_happened
+                    - delivered_twice
+                    - undone_twice
+                    type: string
+                  step:
+                    type: string
+                    description: 'That step, as `<saga>/<id>`. Default: the first commit step to be reached that is not among `passed`.'
+                  passed:
+                    items:
+                      type: string
+                    type: array
+                    description: 'The only other commit steps that may run. Default: all.'
+                  to_the_end:
+                    description: Go past a pivot, and through steps that have no undo.
+                    type: boolean
+                  pause:
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: 'How long the run may wait for a probe. Default: it does not wait.'
+                  longest_wait:
+                    description: What a `wait` step's duration and the first backoff are cut to.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                  attempts:
+                    description: What each command's attempts are cut to.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  answers:
+                    description: 'By step id: an approval''s output, or the data of the event that a `wait` step waits for.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-map-type: atomic
+                  definitions:
+                    type: string
+                    description: A JSON list of definitions. For this run they take the place of the namespace's of the same name and version.
+                type: object
+                description: Set by `saga test`. It takes the RBAC verb `test`, and the namespace's label `sagaoperator.dev/test`.
             required:
             - saga_name
             type: object
@@ -10382,6 +10429,26 @@ rules:
   - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [approve, reject]}
 ---
 # Source: saga-operator/templates/roles.yaml
+# Not part of `edit`: in a namespace that is labelled for tests, it causes faults and passes approvals.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: saga-operator-tester
+  labels:
+    app.kubernetes.io/name: saga-operator
+    app.kubernetes.io/instance: "saga-operator"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [sagaoperator.dev]
+    resources: [sagadefinitions, stepdefinitions, sagaconnections, sagaruns, sagaevents, sagaactions]
+    verbs: [get, list, watch]
+  # A run's frozen plan.
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, cancel, abandon]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create]}
+---
+# Source: saga-operator/templates/roles.yaml
 # For a service that sends events.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -10542,6 +10609,7 @@ spec:
             - --event-retention=1d
             - --plan-retention=1h
             - --requests-per-service=64
+            - --allow-tests
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:
@@ -10664,6 +10732,37 @@ spec:
         )) < 1200000)
       message: "INPUT_TOO_LARGE: spec.input is far over the limit of 256,000 bytes"
 ---
+# Source: saga-operator/templates/policy-tests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: saga-operator-tests
+  labels:
+    app.kubernetes.io/name: saga-operator
+    app.kubernetes.io/instance: "saga-operator"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # The CRD makes a run's spec immutable.
+    resourceRules:
+      - {apiGroups: [sagaoperator.dev], apiVersions: ["*"], operations: [CREATE], resources: [sagaruns]}
+  matchConditions:
+    - {name: is-a-test, expression: "'test' in object.spec"}
+  validations:
+    - expression: >-
+        authorizer.group('sagaoperator.dev').resource('sagaruns').namespace(request.namespace).check('test').allowed()
+      messageExpression: >-
+        request.userInfo.username + ' lacks the RBAC verb "test" on sagaruns in ' + request.namespace
+      reason: Forbidden
+    - expression: >-
+        !('definitions' in object.spec.test) || authorizer.group('sagaoperator.dev').resource('sagadefinitions')
+        .namespace(request.namespace).check('create').allowed()
+      messageExpression: >-
+        request.userInfo.username + ' may not create sagadefinitions in ' + request.namespace
+        + ', and so may test only those that are applied there'
+      reason: Forbidden
+---
 # Source: saga-operator/templates/policy-actions.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -10703,4 +10802,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: saga-operator-runs
+  validationActions: [Deny]  
+---
+# Source: saga-operator/templates/policy-tests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: saga-operator-tests
+  labels:
+    app.kubernetes.io/name: saga-operator
+    app.kubernetes.io/instance: "saga-operator"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: saga-operator-tests
   validationActions: [Deny]

@@ -45,17 +45,17 @@ debian() {
   apt_get install --no-install-recommends $missing
 }
 
-# conda-forge has none. Unpacking Debian's package needs no root, and starts no Prometheus server.
-promtool() {
-  ! quietly env promtool --version || return 0
-  quietly command -v apt-get || die "The tests need promtool on PATH. It comes with Prometheus: brew install prometheus"
-  say "Taking promtool from Debian's package"
+# unpacked PROGRAM PACKAGE: for what conda-forge lacks. Unpacking Debian's package needs no root, and starts no server.
+unpacked() {
+  ! quietly env "$1" --version || return 0
+  quietly command -v apt-get || die "The tests need $1 on PATH: brew install $2"
+  say "Taking $1 from Debian's package"
   [ "$(id -u)" != 0 ] || apt_update
-  local package=promtool folder
-  quietly apt-cache show promtool || package=prometheus
+  local package=$1 folder
+  quietly apt-cache show "$1" || package=$2
   folder=$(mktemp -d)
-  (cd "$folder" && apt_get download $package && dpkg-deb -x ./*.deb .)
-  install -D "$folder/usr/bin/promtool" "$TOOLS/bin/promtool"
+  (cd "$folder" && apt_get download "$package" && dpkg-deb -x ./*.deb .)
+  install -D "$folder"/usr/*bin/"$1" "$TOOLS/bin/$1"
   rm -r "$folder"
 }
 
@@ -65,7 +65,7 @@ clients() {
 
 unit() {
   clients
-  promtool
+  unpacked promtool prometheus
   conda_forge "$TOOLS" "zsh fish" zsh fish
 }
 
@@ -99,6 +99,7 @@ for group; do
       DRIVER=$(driver)
       unit
       conda_forge "$TOOLS" "gitea vault" gitea=1.25 vault=2
+      unpacked nats-server nats-server
       # With no registry, example_image.py takes an example's database from this machine.
       [ "$DRIVER" = kind ] || quietly ls /usr/lib/postgresql/*/bin/initdb || debian postgresql ;;
     bench) conda_forge "$TOOLS" temporal temporalio-cli ;;

@@ -42,6 +42,17 @@ http:
   # Commands in flight to one service.
   requestsPerService: 64
 
+brokers:
+  # HOST:PORT of the NATS and Kafka servers that connections may reach. Services in their namespace need no entry.
+  allowedServers: []
+
+# Keeps settled runs, their children and their logs in PostgreSQL.
+archive:
+  # A Secret of this release's namespace, whose key `dsn` is the database's address. Empty means no archive.
+  secretName: ""
+  # How long a run that a `ttl` could delete stays in etcd. Empty leaves that to its `ttl`.
+  after: ""
+
 kubernetes:
   # Let the operator act as the ServiceAccounts of the namespaces that it serves. Kubernetes steps need it.
   impersonate: true
@@ -51,7 +62,7 @@ crds:
   install: true
 
 roles:
-  # ClusterRoles to bind people to: <release>-viewer, -author, -runner, -approver and -sender.
+  # ClusterRoles to bind people to: <release>-viewer, -author, -runner, -approver, -tester and -sender.
   install: true
   # Add them to Kubernetes' own view, edit and admin roles.
   aggregate: true
@@ -66,6 +77,8 @@ policies:
   # Refuse to delete a namespace that holds unsettled runs: they could not be undone. While the API server does not
   # know the SagaRun kind, as for 30 s after it starts, no namespace that is served can be deleted.
   namespaceDeletion: true
+  # Refuse a run's `spec.test` from whoever lacks the verb `test`. Without it, the operator runs no `saga test`.
+  tests: true
 
 metrics:
   serviceMonitor:
@@ -116,3 +129,7 @@ gateway:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
   extraEnv: []
+
+ui:
+  # Where people reach it. A notification's `run.url` starts with this.
+  url: ""

@@ -20,7 +20,7 @@ def differing(one, other):
 
 def test_the_default_values_are_the_commands_own_defaults():
     bare = operator.command.make_context("operator", []).params
-    assert differing(parsed(operator.command, "operator"), bare) == {"lease", "listen", "log_format"}
+    assert differing(parsed(operator.command, "operator"), bare) == {"lease", "listen", "log_format", "allow_tests"}
 
 
 def test_every_flag_has_a_value():
@@ -36,6 +36,9 @@ def test_every_flag_has_a_value():
         retention={"jobs": "4s", "events": "5s", "plans": "6s"},
         logFormat="text",
         http={"allowedUrls": ["https://example.com/hooks"], "requestsPerService": 2_000_000},
+        brokers={"allowedServers": ["kafka.example.com:9092"]},
+        ui={"url": "https://sagas.example.com"},
+        policies={"tests": False},
     )
     assert set(changed) - differing(changed, parsed(operator.command, "operator")) == {
         "kubeconfig",

@@ -33,6 +33,15 @@ spec:
             {{- /* Kubernetes expands $(NAME) and $$ in arguments. */}}
             - {{ print "--allow-url=" . | replace "$" "$$" | quote }}
             {{- end }}
+            {{- range (.Values.brokers | default dict).allowedServers }}
+            - {{ print "--allow-broker=" . | quote }}
+            {{- end }}
+            {{- with (.Values.ui | default dict).url }}
+            - {{ print "--ui-url=" . | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- if dig "tests" true .Values.policies }}
+            - --allow-tests
+            {{- end }}
           {{- with .Values.extraEnv }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -49,6 +49,13 @@ rules:
   - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create]}
   - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [approve, reject]}
 ---
+# Not part of `edit`: in a namespace that is labelled for tests, it causes faults and passes approvals.
+{{ include "saga.role" (list . "tester" "admin") }}
+rules:
+  {{- include "saga.readRules" . | nindent 2 }}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, cancel, abandon]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create]}
+---
 # For a service that sends events.
 {{ include "saga.role" (list . "sender") }}
 rules:

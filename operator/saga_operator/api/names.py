@@ -22,6 +22,10 @@ DISPLACED = f"{GROUP}/displaced-from"
 SCHEDULE = f"{GROUP}/schedule"
 # On the actions that one command has made for many runs.
 BATCH = f"{GROUP}/batch"
+# The label of a namespace in which `saga test` may cause faults.
+TEST = f"{GROUP}/test"
+# Annotations on a run under test: how far the operator has got, and the pause that the tester has ended.
+TEST_PROGRESS, TEST_PROBED = f"{GROUP}/test-progress", f"{GROUP}/test-probed"
 
 # On an object that a Kubernetes step made: the command's ID.
 CREATED_BY = f"{GROUP}/created-by"

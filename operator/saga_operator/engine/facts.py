@@ -24,6 +24,8 @@ class Policy:
     definition_wait: float = 3600
     # How long past its grace period a stopping pod may stay before a person is called.
     stop_bound: float = 300
+    # Where the web UI is, if anywhere.
+    ui_url: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,9 @@ class Settings:
     # None of them means all.
     namespaces: tuple[str, ...] = ()
     allowed_urls: tuple[str, ...] = ()
+    allowed_brokers: tuple[str, ...] = ()
+    # Admission keeps `spec.test` from whoever lacks the verb.
+    allow_tests: bool = False
     # The namespace and name of the Secret that holds the sealing keys.
     key_secret: tuple[str, str] = ("default", "saga-operator-keys")
     requests_per_service: int = 64

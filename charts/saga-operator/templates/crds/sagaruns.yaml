@@ -160,6 +160,53 @@ spec:
                 format: date-time
                 type: string
                 description: 'Set by the operator on a run that a schedule started: the time that it is for.'
+              test:
+                properties:
+                  fault:
+                    description: What happens to the step under test.
+                    enum:
+                    - none
+                    - answer_lost
+                    - never_happened
+                    - delivered_twice
+                    - undone_twice
+                    type: string
+                  step:
+                    type: string
+                    description: 'That step, as `<saga>/<id>`. Default: the first commit step to be reached that is not among `passed`.'
+                  passed:
+                    items:
+                      type: string
+                    type: array
+                    description: 'The only other commit steps that may run. Default: all.'
+                  to_the_end:
+                    description: Go past a pivot, and through steps that have no undo.
+                    type: boolean
+                  pause:
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: 'How long the run may wait for a probe. Default: it does not wait.'
+                  longest_wait:
+                    description: What a `wait` step's duration and the first backoff are cut to.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                  attempts:
+                    description: What each command's attempts are cut to.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  answers:
+                    description: 'By step id: an approval''s output, or the data of the event that a `wait` step waits for.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-map-type: atomic
+                  definitions:
+                    type: string
+                    description: A JSON list of definitions. For this run they take the place of the namespace's of the same name and version.
+                type: object
+                description: Set by `saga test`. It takes the RBAC verb `test`, and the namespace's label `sagaoperator.dev/test`.
             required:
             - saga_name
             type: object

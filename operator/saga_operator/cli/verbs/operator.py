@@ -66,6 +66,9 @@ class Url(click.ParamType[str]):
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Logs go to stderr.")
 @click.option("--max-children", type=click.IntRange(1, limits.CHILDREN), default=16, help="For one spawn.")
 @click.option("--allow-url", "allowed_urls", type=Url(), multiple=True, help="A prefix for `http.url`. Repeatable.")
+@click.option("--allow-broker", "allowed_brokers", multiple=True, help="A broker's HOST:PORT. Repeatable.")
+@click.option("--allow-tests", is_flag=True, help="Serve `saga test`. Only with the chart's policy for it.")
+@click.option("--ui-url", type=Url(), help="Where people reach the web UI, for `run.url`.")
 @click.option("--requests-per-service", type=click.IntRange(1), default=64, help="HTTP commands in flight.")
 @click.option("--definition-wait", type=Seconds(), default="1h", help="How long a run waits for its definition.")
 @click.option("--stop-bound", type=Seconds(), default="5m", help="How long past its grace period a pod may stop.")
@@ -83,6 +86,7 @@ def command(
     max_children: int,
     definition_wait: float,
     stop_bound: float,
+    ui_url: str | None,
     **rest: Any,
 ) -> None:
     """Run the operator."""
@@ -97,7 +101,7 @@ def command(
 
     async def run() -> None:
         connection = await Connection.load(kubeconfig, context)
-        policy = Policy(max_children, definition_wait, stop_bound)
+        policy = Policy(max_children, definition_wait, stop_bound, ui_url)
         settings = Settings(policy, key_secret=(connection.namespace, key_secret), **rest)
         await serve(connection, settings, lease, listen)
 

@@ -1,0 +1,1 @@
+"""NATS and Kafka, behind one interface."""
