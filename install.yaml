@@ -1687,36 +1687,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -1724,14 +1716,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -1740,79 +1730,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -1821,97 +1794,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1920,96 +1872,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2020,16 +1951,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -2037,53 +1965,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -2092,31 +2008,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -2127,14 +2036,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -2147,13 +2054,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -2162,7 +2067,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -2171,7 +2075,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -2180,7 +2083,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -2189,7 +2091,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -2198,24 +2099,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -2469,36 +2365,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -2506,14 +2394,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -2522,79 +2408,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -2603,97 +2472,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2702,96 +2550,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2802,16 +2629,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -2819,53 +2643,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -2874,31 +2686,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -2909,14 +2714,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -2929,13 +2732,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -2944,7 +2745,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -2953,7 +2753,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -2962,7 +2761,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -2971,7 +2769,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -2980,24 +2777,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -3173,51 +2965,40 @@ spec:
                       items:
                         properties:
                           with:
-                            description: The input, by name.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -3226,36 +3007,28 @@ spec:
                           job:
                             properties:
                               image:
-                                description: The image, or a binding with `allow`, a list of permitted prefixes.
                                 x-kubernetes-preserve-unknown-fields: true
                               script:
                                 type: string
-                                description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                               pipefail:
                                 type: boolean
-                                description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                               command:
                                 items:
                                   type: string
                                 minItems: 1
                                 type: array
-                                description: Run without a shell, exactly as written.
                               env_from_secret:
-                                description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                 x-kubernetes-preserve-unknown-fields: true
                               container:
                                 type: object
-                                description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               pod:
                                 type: object
-                                description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               large:
                                 type: boolean
-                                description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                               success_codes:
                                 items:
                                   maximum: 255
@@ -3263,95 +3036,75 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Exit codes that mean success. Default: 0.'
                               reject_codes:
                                 items:
                                   maximum: 255
                                   minimum: 0
                                   type: integer
                                 type: array
-                                description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                             type: object
-                            description: Run a Job.
                           http:
                             properties:
                               connection:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: A SagaConnection in the run's namespace.
                               service:
                                 maxLength: 63
                                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                 type: string
-                                description: A Service with a cluster IP in the run's namespace.
                               port:
                                 maximum: 65535
                                 minimum: 1
                                 type: integer
-                                description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                               url:
                                 maxLength: 2048
                                 type: string
-                                description: A URL that the installation allows.
                               path:
                                 maxLength: 2048
                                 pattern: ^/
                                 type: string
-                                description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                               query:
                                 maxProperties: 64
                                 type: object
-                                description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               method:
-                                description: A GET has no body.
                                 enum:
                                 - GET
                                 - POST
@@ -3360,97 +3113,76 @@ spec:
                                 - DELETE
                                 type: string
                               headers:
-                                description: Further request headers.
                                 maxProperties: 32
                                 type: object
                                 additionalProperties:
-                                  description: A binding that gives one line of text.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
                                       type: string
-                                      description: A literal.
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
                                       type: boolean
-                                      description: The value may be missing, and the header is then left out.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               body:
-                                description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -3459,96 +3191,75 @@ spec:
                               form:
                                 maxProperties: 64
                                 type: object
-                                description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               text:
-                                description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -3559,16 +3270,13 @@ spec:
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                   every:
-                                    description: The pause between polls. `Retry-After` lengthens it.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -3576,53 +3284,41 @@ spec:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                   with:
-                                    description: More names for `path`. They see the first answer as `result`.
                                     maxProperties: 64
                                     type: object
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
@@ -3631,31 +3327,24 @@ spec:
                                 required:
                                 - until
                                 type: object
-                                description: After the first answer, GET until the work has ended. The last answer is the result.
                               tls:
                                 properties:
                                   ca:
                                     type: string
-                                    description: PEM certificates to trust instead of the system's.
                                   ca_secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The same, from a Secret.
                                 type: object
-                                description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                               timeout:
-                                description: How long one request may take.
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
@@ -3666,33 +3355,27 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                               reject_codes:
                                 items:
                                   maximum: 599
                                   minimum: 200
                                   type: integer
                                 type: array
-                                description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                             type: object
                             x-kubernetes-validations:
                             - message: give connection, service or url
                               rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                            description: Send an HTTP command.
                           kubernetes:
-                            description: Change or read objects in the cluster. It needs no `compensation`.
                             properties:
                               service_account:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: The ServiceAccount to act as, in the run's namespace.
                               on_conflict:
                                 enum:
                                 - fail
                                 - keep
                                 type: string
-                                description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                               apply:
                                 items:
                                   type: object
@@ -3701,7 +3384,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, or merge into it.
                               create:
                                 items:
                                   type: object
@@ -3710,7 +3392,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, which must not exist.
                               patch:
                                 items:
                                   type: object
@@ -3719,7 +3400,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Merge into each object, which must exist. Null removes a field.
                               delete:
                                 items:
                                   type: object
@@ -3728,7 +3408,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Delete each object that is there.
                               get:
                                 items:
                                   type: object
@@ -3737,29 +3416,23 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Read each object. For a `reason` step or a `verify`.
                               wait:
                                 type: boolean
-                                description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                               until:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: Wait instead until this holds of each `object`.
                               undo_deletes_data:
                                 type: boolean
-                                description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                             type: object
                           rejected:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3767,15 +3440,12 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                           succeeded:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3783,66 +3453,51 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If false, it failed and may have had effect. It is not tried again.
                           output:
                             maxProperties: 64
                             type: object
-                            description: What to keep as the output. Nothing else is stored.
                             additionalProperties:
-                              description: An entry of `output`.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                                 random:
                                   maximum: 1024
                                   minimum: 8
                                   type: integer
-                                  description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                 sensitive:
                                   type: boolean
-                                  description: Store it sealed, and let it go only where a password may.
                               type: object
                               x-kubernetes-validations:
                               - message: give one of from, value, cel, template or secret
@@ -3851,28 +3506,22 @@ spec:
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
-                            description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                           retry:
                             properties:
                               attempts:
                                 maximum: 1000
                                 minimum: 1
                                 type: integer
-                                description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                               backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                               max_backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The longest pause. Default: 1m.'
                             type: object
-                            description: What to do about a transient failure.
                           kind:
-                            description: '`commit`, the default, has side effects; `reason` has none.'
                             enum:
                             - commit
                             - reason
@@ -3886,64 +3535,50 @@ spec:
                             type: string
                           description:
                             type: string
-                            description: For people.
                           reply:
                             properties:
                               success:
-                                description: The event type, or list of types, that completes the step. Its `data` is the output.
                                 x-kubernetes-preserve-unknown-fields: true
                               failure:
-                                description: The event type, or list of types, that rejects it.
                                 x-kubernetes-preserve-unknown-fields: true
                               match:
                                 properties:
                                   event:
-                                    description: A path into the event, such as `$.data.order_id`.
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
                                   equals:
-                                    description: The string, number or boolean that it must hold.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3953,64 +3588,50 @@ spec:
                                 - event
                                 - equals
                                 type: object
-                                description: Also accept an event that fits this, whatever its subject.
                             required:
                             - success
                             type: object
-                            description: Wait for an event. The executor's success then means only "accepted".
                           duration:
                             maxLength: 1024
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$|\$\[\[
                             type: string
-                            description: How long a `wait` step waits. It may hold `$[[ CEL ]]`.
                           compensation:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -4019,36 +3640,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -4056,95 +3669,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -4153,97 +3746,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4252,96 +3824,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4352,16 +3903,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -4369,53 +3917,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -4424,31 +3960,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -4459,33 +3988,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -4494,7 +4017,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -4503,7 +4025,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -4512,7 +4033,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -4521,7 +4041,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -4530,29 +4049,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4560,15 +4073,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4576,66 +4086,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -4644,83 +4139,65 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               reply:
                                 properties:
                                   success:
-                                    description: The event type, or list of types, that completes the step. Its `data` is the output.
                                     x-kubernetes-preserve-unknown-fields: true
                                   failure:
-                                    description: The event type, or list of types, that rejects it.
                                     x-kubernetes-preserve-unknown-fields: true
                                   match:
                                     properties:
                                       event:
-                                        description: A path into the event, such as `$.data.order_id`.
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
                                       equals:
-                                        description: The string, number or boolean that it must hold.
                                         properties:
                                           from:
                                             maxLength: 1024
                                             pattern: ^\$
                                             type: string
-                                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                                           value:
-                                            description: A literal.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           cel:
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
-                                            description: A CEL expression over the run's context.
                                           template:
-                                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           secret:
                                             properties:
                                               name:
-                                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                 maxLength: 253
                                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                 type: string
                                               key:
-                                                description: The key in it.
                                                 type: string
                                             required:
                                             - name
                                             - key
                                             type: object
-                                            description: The text of a Secret's key, read at each send. It is sensitive.
                                           default:
-                                            description: Used where `from` finds nothing, or `cel` gives null.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           optional:
-                                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                             type: boolean
                                         type: object
                                         x-kubernetes-validations:
@@ -4730,69 +4207,54 @@ spec:
                                     - event
                                     - equals
                                     type: object
-                                    description: Also accept an event that fits this, whatever its subject.
                                 required:
                                 - success
                                 type: object
-                                description: 'Success then means only "accepted": wait for an event.'
                               none:
                                 maxLength: 400
                                 minLength: 1
                                 type: string
-                                description: Why the step's effect is kept when the run is compensated.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of job, http, kubernetes or none
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
-                            description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
                           verify:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -4801,36 +4263,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -4838,95 +4292,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -4935,97 +4369,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -5034,96 +4447,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -5134,16 +4526,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -5151,53 +4540,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -5206,31 +4583,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -5241,33 +4611,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -5276,7 +4640,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -5285,7 +4648,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -5294,7 +4656,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -5303,7 +4664,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -5312,29 +4672,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -5342,15 +4696,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -5358,66 +4709,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -5426,54 +4762,43 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               happened:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                             type: object
                             x-kubernetes-validations:
                             - message: give job, http or kubernetes
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                            description: Asks "did it happen?" when the outcome is uncertain.
                           input_schema:
                             type: object
-                            description: A JSON Schema that the step's input must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           output_schema:
                             type: object
-                            description: A JSON Schema that the step's output must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           id:
-                            description: Unique in the saga.
                             maxLength: 63
                             pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                             type: string
@@ -5481,25 +4806,20 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
-                            description: The name of a StepDefinition, instead of a body.
                           version:
                             maxLength: 63
                             pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                             type: string
-                            description: The version of that StepDefinition.
                           when:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Skip the step unless this holds.
                           pivot:
-                            description: 'The point of no return: once this step succeeds, the run only goes forward.'
                             type: boolean
                           steps:
                             items:
@@ -5508,28 +4828,23 @@ spec:
                             maxItems: 20
                             minItems: 1
                             type: array
-                            description: A loop's body, or what `for_each` does for an item.
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends a loop; tested after each iteration.
                           max_iterations:
                             maximum: 100
                             minimum: 1
                             type: integer
-                            description: A loop that has not ended by then fails.
                           branches:
                             maxProperties: 64
                             minProperties: 1
                             type: object
-                            description: 'By name: lists of steps that run side by side.'
                             additionalProperties:
                               items:
                                 type: object
@@ -5538,47 +4853,37 @@ spec:
                               minItems: 1
                               type: array
                           items:
-                            description: The list that `for_each` goes through. Its steps see `item` and `index`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5588,52 +4893,40 @@ spec:
                             maximum: 256
                             minimum: 1
                             type: integer
-                            description: 'How many items run, or are undone, at a time. Default: 16.'
                           tolerate:
-                            description: 'How many items may fail: a count, or a share such as `5%`. Default: 0.'
                             x-kubernetes-int-or-string: true
                           result:
-                            description: What each item adds to `results`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5642,27 +4935,22 @@ spec:
                           spawn:
                             properties:
                               saga_name:
-                                description: The child saga.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               saga_version:
-                                description: Its version.
                                 maxLength: 63
                                 pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                                 type: string
                               items_from:
-                                description: A list of objects, each with a distinct, non-empty string `id`.
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
                               item_var:
-                                description: A second name for `$.item` in `input`.
                                 maxLength: 63
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               result_from:
-                                description: 'A path into each child''s context: its output in the join.'
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
@@ -5670,60 +4958,47 @@ spec:
                                 maximum: 256
                                 minimum: 1
                                 type: integer
-                                description: 'Default: the installation''s cap, 16 unless raised.'
                               input:
-                                description: Each child's input, from the parent's context and `$.item`.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               on_undo:
-                                description: Whether completed children are undone when the parent compensates.
                                 enum:
                                 - compensate
                                 - keep
@@ -5731,9 +5006,7 @@ spec:
                               parallelism:
                                 minimum: 1
                                 type: integer
-                                description: 'How many children run, or are undone, at a time. Default: all.'
                               allow_empty:
-                                description: Accept an empty list.
                                 type: boolean
                             required:
                             - saga_name
@@ -5741,24 +5014,19 @@ spec:
                             - items_from
                             - result_from
                             type: object
-                            description: Start one child run for each item.
                           join:
                             properties:
                               spawn_step_id:
-                                description: An earlier `spawn_sagas` step that has no other join.
                                 maxLength: 63
                                 pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                                 type: string
                               allow_zero_success:
                                 type: boolean
-                                description: If false, fail when there were children and none completed. If true, failed children leave the run `Ready`.
                               min_success:
-                                description: Fail unless this many children, or `all`, complete.
                                 x-kubernetes-int-or-string: true
                             required:
                             - spawn_step_id
                             type: object
-                            description: Wait for the children of a spawn.
                         required:
                         - id
                         type: object
@@ -6236,36 +5504,28 @@ spec:
                     job:
                       properties:
                         image:
-                          description: The image, or a binding with `allow`, a list of permitted prefixes.
                           x-kubernetes-preserve-unknown-fields: true
                         script:
                           type: string
-                          description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                         pipefail:
                           type: boolean
-                          description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                         command:
                           items:
                             type: string
                           minItems: 1
                           type: array
-                          description: Run without a shell, exactly as written.
                         env_from_secret:
-                          description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                           x-kubernetes-preserve-unknown-fields: true
                         container:
                           type: object
-                          description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         pod:
                           type: object
-                          description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         large:
                           type: boolean
-                          description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                         success_codes:
                           items:
                             maximum: 255
@@ -6273,14 +5533,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Exit codes that mean success. Default: 0.'
                         reject_codes:
                           items:
                             maximum: 255
                             minimum: 0
                             type: integer
                           type: array
-                          description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                       type: object
                       description: Run a Job.
                     http:
@@ -6289,79 +5547,62 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: A SagaConnection in the run's namespace.
                         service:
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
-                          description: A Service with a cluster IP in the run's namespace.
                         port:
                           maximum: 65535
                           minimum: 1
                           type: integer
-                          description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                         url:
                           maxLength: 2048
                           type: string
-                          description: A URL that the installation allows.
                         path:
                           maxLength: 2048
                           pattern: ^/
                           type: string
-                          description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                         query:
                           maxProperties: 64
                           type: object
-                          description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         method:
-                          description: A GET has no body.
                           enum:
                           - GET
                           - POST
@@ -6370,97 +5611,76 @@ spec:
                           - DELETE
                           type: string
                         headers:
-                          description: Further request headers.
                           maxProperties: 32
                           type: object
                           additionalProperties:
-                            description: A binding that gives one line of text.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
                                 type: string
-                                description: A literal.
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
                                 type: boolean
-                                description: The value may be missing, and the header is then left out.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         body:
-                          description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -6469,96 +5689,75 @@ spec:
                         form:
                           maxProperties: 64
                           type: object
-                          description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         text:
-                          description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -6569,16 +5768,13 @@ spec:
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                             every:
-                              description: The pause between polls. `Retry-After` lengthens it.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -6586,53 +5782,41 @@ spec:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                             with:
-                              description: More names for `path`. They see the first answer as `result`.
                               maxProperties: 64
                               type: object
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -6641,31 +5825,24 @@ spec:
                           required:
                           - until
                           type: object
-                          description: After the first answer, GET until the work has ended. The last answer is the result.
                         tls:
                           properties:
                             ca:
                               type: string
-                              description: PEM certificates to trust instead of the system's.
                             ca_secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The same, from a Secret.
                           type: object
-                          description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                         timeout:
-                          description: How long one request may take.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                           type: string
@@ -6676,14 +5853,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                         reject_codes:
                           items:
                             maximum: 599
                             minimum: 200
                             type: integer
                           type: array
-                          description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                       type: object
                       x-kubernetes-validations:
                       - message: give connection, service or url
@@ -6696,13 +5871,11 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: The ServiceAccount to act as, in the run's namespace.
                         on_conflict:
                           enum:
                           - fail
                           - keep
                           type: string
-                          description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                         apply:
                           items:
                             type: object
@@ -6711,7 +5884,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, or merge into it.
                         create:
                           items:
                             type: object
@@ -6720,7 +5892,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, which must not exist.
                         patch:
                           items:
                             type: object
@@ -6729,7 +5900,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Merge into each object, which must exist. Null removes a field.
                         delete:
                           items:
                             type: object
@@ -6738,7 +5908,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Delete each object that is there.
                         get:
                           items:
                             type: object
@@ -6747,24 +5916,19 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Read each object. For a `reason` step or a `verify`.
                         wait:
                           type: boolean
-                          description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                         until:
                           properties:
                             cel:
-                              description: A CEL expression that gives a boolean.
                               maxLength: 1024
                               minLength: 1
                               type: string
                           required:
                           - cel
                           type: object
-                          description: Wait instead until this holds of each `object`.
                         undo_deletes_data:
                           type: boolean
-                          description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                       type: object
                     rejected:
                       properties:
@@ -8764,36 +7928,28 @@ spec:
                   job:
                     properties:
                       image:
-                        description: The image, or a binding with `allow`, a list of permitted prefixes.
                         x-kubernetes-preserve-unknown-fields: true
                       script:
                         type: string
-                        description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                       pipefail:
                         type: boolean
-                        description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                       command:
                         items:
                           type: string
                         minItems: 1
                         type: array
-                        description: Run without a shell, exactly as written.
                       env_from_secret:
-                        description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                         x-kubernetes-preserve-unknown-fields: true
                       container:
                         type: object
-                        description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       pod:
                         type: object
-                        description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       large:
                         type: boolean
-                        description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                       success_codes:
                         items:
                           maximum: 255
@@ -8801,14 +7957,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Exit codes that mean success. Default: 0.'
                       reject_codes:
                         items:
                           maximum: 255
                           minimum: 0
                           type: integer
                         type: array
-                        description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                     type: object
                     description: Run a Job.
                   http:
@@ -8817,79 +7971,62 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: A SagaConnection in the run's namespace.
                       service:
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: A Service with a cluster IP in the run's namespace.
                       port:
                         maximum: 65535
                         minimum: 1
                         type: integer
-                        description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                       url:
                         maxLength: 2048
                         type: string
-                        description: A URL that the installation allows.
                       path:
                         maxLength: 2048
                         pattern: ^/
                         type: string
-                        description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                       query:
                         maxProperties: 64
                         type: object
-                        description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       method:
-                        description: A GET has no body.
                         enum:
                         - GET
                         - POST
@@ -8898,97 +8035,76 @@ spec:
                         - DELETE
                         type: string
                       headers:
-                        description: Further request headers.
                         maxProperties: 32
                         type: object
                         additionalProperties:
-                          description: A binding that gives one line of text.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
                               type: string
-                              description: A literal.
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
                               type: boolean
-                              description: The value may be missing, and the header is then left out.
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       body:
-                        description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -8997,96 +8113,75 @@ spec:
                       form:
                         maxProperties: 64
                         type: object
-                        description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       text:
-                        description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -9097,16 +8192,13 @@ spec:
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                           every:
-                            description: The pause between polls. `Retry-After` lengthens it.
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
@@ -9114,53 +8206,41 @@ spec:
                             maxLength: 2048
                             pattern: ^/
                             type: string
-                            description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                           with:
-                            description: More names for `path`. They see the first answer as `result`.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -9169,31 +8249,24 @@ spec:
                         required:
                         - until
                         type: object
-                        description: After the first answer, GET until the work has ended. The last answer is the result.
                       tls:
                         properties:
                           ca:
                             type: string
-                            description: PEM certificates to trust instead of the system's.
                           ca_secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The same, from a Secret.
                         type: object
-                        description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                       timeout:
-                        description: How long one request may take.
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                         type: string
@@ -9204,14 +8277,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                       reject_codes:
                         items:
                           maximum: 599
                           minimum: 200
                           type: integer
                         type: array
-                        description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                     type: object
                     x-kubernetes-validations:
                     - message: give connection, service or url
@@ -9224,13 +8295,11 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: The ServiceAccount to act as, in the run's namespace.
                       on_conflict:
                         enum:
                         - fail
                         - keep
                         type: string
-                        description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                       apply:
                         items:
                           type: object
@@ -9239,7 +8308,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, or merge into it.
                       create:
                         items:
                           type: object
@@ -9248,7 +8316,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, which must not exist.
                       patch:
                         items:
                           type: object
@@ -9257,7 +8324,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Merge into each object, which must exist. Null removes a field.
                       delete:
                         items:
                           type: object
@@ -9266,7 +8332,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Delete each object that is there.
                       get:
                         items:
                           type: object
@@ -9275,24 +8340,19 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Read each object. For a `reason` step or a `verify`.
                       wait:
                         type: boolean
-                        description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                       until:
                         properties:
                           cel:
-                            description: A CEL expression that gives a boolean.
                             maxLength: 1024
                             minLength: 1
                             type: string
                         required:
                         - cel
                         type: object
-                        description: Wait instead until this holds of each `object`.
                       undo_deletes_data:
                         type: boolean
-                        description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                     type: object
                   rejected:
                     properties:
@@ -9546,36 +8606,28 @@ spec:
                   job:
                     properties:
                       image:
-                        description: The image, or a binding with `allow`, a list of permitted prefixes.
                         x-kubernetes-preserve-unknown-fields: true
                       script:
                         type: string
-                        description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                       pipefail:
                         type: boolean
-                        description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                       command:
                         items:
                           type: string
                         minItems: 1
                         type: array
-                        description: Run without a shell, exactly as written.
                       env_from_secret:
-                        description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                         x-kubernetes-preserve-unknown-fields: true
                       container:
                         type: object
-                        description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       pod:
                         type: object
-                        description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       large:
                         type: boolean
-                        description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                       success_codes:
                         items:
                           maximum: 255
@@ -9583,14 +8635,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Exit codes that mean success. Default: 0.'
                       reject_codes:
                         items:
                           maximum: 255
                           minimum: 0
                           type: integer
                         type: array
-                        description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                     type: object
                     description: Run a Job.
                   http:
@@ -9599,79 +8649,62 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: A SagaConnection in the run's namespace.
                       service:
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: A Service with a cluster IP in the run's namespace.
                       port:
                         maximum: 65535
                         minimum: 1
                         type: integer
-                        description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                       url:
                         maxLength: 2048
                         type: string
-                        description: A URL that the installation allows.
                       path:
                         maxLength: 2048
                         pattern: ^/
                         type: string
-                        description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                       query:
                         maxProperties: 64
                         type: object
-                        description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       method:
-                        description: A GET has no body.
                         enum:
                         - GET
                         - POST
@@ -9680,97 +8713,76 @@ spec:
                         - DELETE
                         type: string
                       headers:
-                        description: Further request headers.
                         maxProperties: 32
                         type: object
                         additionalProperties:
-                          description: A binding that gives one line of text.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
                               type: string
-                              description: A literal.
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
                               type: boolean
-                              description: The value may be missing, and the header is then left out.
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       body:
-                        description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -9779,96 +8791,75 @@ spec:
                       form:
                         maxProperties: 64
                         type: object
-                        description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       text:
-                        description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -9879,16 +8870,13 @@ spec:
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                           every:
-                            description: The pause between polls. `Retry-After` lengthens it.
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
@@ -9896,53 +8884,41 @@ spec:
                             maxLength: 2048
                             pattern: ^/
                             type: string
-                            description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                           with:
-                            description: More names for `path`. They see the first answer as `result`.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -9951,31 +8927,24 @@ spec:
                         required:
                         - until
                         type: object
-                        description: After the first answer, GET until the work has ended. The last answer is the result.
                       tls:
                         properties:
                           ca:
                             type: string
-                            description: PEM certificates to trust instead of the system's.
                           ca_secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The same, from a Secret.
                         type: object
-                        description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                       timeout:
-                        description: How long one request may take.
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                         type: string
@@ -9986,14 +8955,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                       reject_codes:
                         items:
                           maximum: 599
                           minimum: 200
                           type: integer
                         type: array
-                        description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                     type: object
                     x-kubernetes-validations:
                     - message: give connection, service or url
@@ -10006,13 +8973,11 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: The ServiceAccount to act as, in the run's namespace.
                       on_conflict:
                         enum:
                         - fail
                         - keep
                         type: string
-                        description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                       apply:
                         items:
                           type: object
@@ -10021,7 +8986,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, or merge into it.
                       create:
                         items:
                           type: object
@@ -10030,7 +8994,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, which must not exist.
                       patch:
                         items:
                           type: object
@@ -10039,7 +9002,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Merge into each object, which must exist. Null removes a field.
                       delete:
                         items:
                           type: object
@@ -10048,7 +9010,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Delete each object that is there.
                       get:
                         items:
                           type: object
@@ -10057,24 +9018,19 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Read each object. For a `reason` step or a `verify`.
                       wait:
                         type: boolean
-                        description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                       until:
                         properties:
                           cel:
-                            description: A CEL expression that gives a boolean.
                             maxLength: 1024
                             minLength: 1
                             type: string
                         required:
                         - cel
                         type: object
-                        description: Wait instead until this holds of each `object`.
                       undo_deletes_data:
                         type: boolean
-                        description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                     type: object
                   rejected:
                     properties:

@@ -1113,36 +1113,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -1150,14 +1142,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -1166,79 +1156,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -1247,97 +1220,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1346,96 +1298,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1446,16 +1377,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -1463,53 +1391,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -1518,31 +1434,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -1553,14 +1462,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -1573,13 +1480,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -1588,7 +1493,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -1597,7 +1501,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -1606,7 +1509,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -1615,7 +1517,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -1624,24 +1525,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -1895,36 +1791,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -1932,14 +1820,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -1948,79 +1834,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -2029,97 +1898,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2128,96 +1976,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2228,16 +2055,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -2245,53 +2069,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -2300,31 +2112,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -2335,14 +2140,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -2355,13 +2158,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -2370,7 +2171,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -2379,7 +2179,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -2388,7 +2187,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -2397,7 +2195,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -2406,24 +2203,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -2599,51 +2391,40 @@ spec:
                       items:
                         properties:
                           with:
-                            description: The input, by name.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2652,36 +2433,28 @@ spec:
                           job:
                             properties:
                               image:
-                                description: The image, or a binding with `allow`, a list of permitted prefixes.
                                 x-kubernetes-preserve-unknown-fields: true
                               script:
                                 type: string
-                                description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                               pipefail:
                                 type: boolean
-                                description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                               command:
                                 items:
                                   type: string
                                 minItems: 1
                                 type: array
-                                description: Run without a shell, exactly as written.
                               env_from_secret:
-                                description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                 x-kubernetes-preserve-unknown-fields: true
                               container:
                                 type: object
-                                description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               pod:
                                 type: object
-                                description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               large:
                                 type: boolean
-                                description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                               success_codes:
                                 items:
                                   maximum: 255
@@ -2689,95 +2462,75 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Exit codes that mean success. Default: 0.'
                               reject_codes:
                                 items:
                                   maximum: 255
                                   minimum: 0
                                   type: integer
                                 type: array
-                                description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                             type: object
-                            description: Run a Job.
                           http:
                             properties:
                               connection:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: A SagaConnection in the run's namespace.
                               service:
                                 maxLength: 63
                                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                 type: string
-                                description: A Service with a cluster IP in the run's namespace.
                               port:
                                 maximum: 65535
                                 minimum: 1
                                 type: integer
-                                description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                               url:
                                 maxLength: 2048
                                 type: string
-                                description: A URL that the installation allows.
                               path:
                                 maxLength: 2048
                                 pattern: ^/
                                 type: string
-                                description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                               query:
                                 maxProperties: 64
                                 type: object
-                                description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               method:
-                                description: A GET has no body.
                                 enum:
                                 - GET
                                 - POST
@@ -2786,97 +2539,76 @@ spec:
                                 - DELETE
                                 type: string
                               headers:
-                                description: Further request headers.
                                 maxProperties: 32
                                 type: object
                                 additionalProperties:
-                                  description: A binding that gives one line of text.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
                                       type: string
-                                      description: A literal.
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
                                       type: boolean
-                                      description: The value may be missing, and the header is then left out.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               body:
-                                description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -2885,96 +2617,75 @@ spec:
                               form:
                                 maxProperties: 64
                                 type: object
-                                description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               text:
-                                description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -2985,16 +2696,13 @@ spec:
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                   every:
-                                    description: The pause between polls. `Retry-After` lengthens it.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -3002,53 +2710,41 @@ spec:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                   with:
-                                    description: More names for `path`. They see the first answer as `result`.
                                     maxProperties: 64
                                     type: object
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
@@ -3057,31 +2753,24 @@ spec:
                                 required:
                                 - until
                                 type: object
-                                description: After the first answer, GET until the work has ended. The last answer is the result.
                               tls:
                                 properties:
                                   ca:
                                     type: string
-                                    description: PEM certificates to trust instead of the system's.
                                   ca_secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The same, from a Secret.
                                 type: object
-                                description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                               timeout:
-                                description: How long one request may take.
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
@@ -3092,33 +2781,27 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                               reject_codes:
                                 items:
                                   maximum: 599
                                   minimum: 200
                                   type: integer
                                 type: array
-                                description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                             type: object
                             x-kubernetes-validations:
                             - message: give connection, service or url
                               rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                            description: Send an HTTP command.
                           kubernetes:
-                            description: Change or read objects in the cluster. It needs no `compensation`.
                             properties:
                               service_account:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: The ServiceAccount to act as, in the run's namespace.
                               on_conflict:
                                 enum:
                                 - fail
                                 - keep
                                 type: string
-                                description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                               apply:
                                 items:
                                   type: object
@@ -3127,7 +2810,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, or merge into it.
                               create:
                                 items:
                                   type: object
@@ -3136,7 +2818,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, which must not exist.
                               patch:
                                 items:
                                   type: object
@@ -3145,7 +2826,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Merge into each object, which must exist. Null removes a field.
                               delete:
                                 items:
                                   type: object
@@ -3154,7 +2834,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Delete each object that is there.
                               get:
                                 items:
                                   type: object
@@ -3163,29 +2842,23 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Read each object. For a `reason` step or a `verify`.
                               wait:
                                 type: boolean
-                                description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                               until:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: Wait instead until this holds of each `object`.
                               undo_deletes_data:
                                 type: boolean
-                                description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                             type: object
                           rejected:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3193,15 +2866,12 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                           succeeded:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3209,66 +2879,51 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If false, it failed and may have had effect. It is not tried again.
                           output:
                             maxProperties: 64
                             type: object
-                            description: What to keep as the output. Nothing else is stored.
                             additionalProperties:
-                              description: An entry of `output`.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                                 random:
                                   maximum: 1024
                                   minimum: 8
                                   type: integer
-                                  description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                 sensitive:
                                   type: boolean
-                                  description: Store it sealed, and let it go only where a password may.
                               type: object
                               x-kubernetes-validations:
                               - message: give one of from, value, cel, template or secret
@@ -3277,28 +2932,22 @@ spec:
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
-                            description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                           retry:
                             properties:
                               attempts:
                                 maximum: 1000
                                 minimum: 1
                                 type: integer
-                                description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                               backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                               max_backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The longest pause. Default: 1m.'
                             type: object
-                            description: What to do about a transient failure.
                           kind:
-                            description: '`commit`, the default, has side effects; `reason` has none.'
                             enum:
                             - commit
                             - reason
@@ -3312,64 +2961,50 @@ spec:
                             type: string
                           description:
                             type: string
-                            description: For people.
                           reply:
                             properties:
                               success:
-                                description: The event type, or list of types, that completes the step. Its `data` is the output.
                                 x-kubernetes-preserve-unknown-fields: true
                               failure:
-                                description: The event type, or list of types, that rejects it.
                                 x-kubernetes-preserve-unknown-fields: true
                               match:
                                 properties:
                                   event:
-                                    description: A path into the event, such as `$.data.order_id`.
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
                                   equals:
-                                    description: The string, number or boolean that it must hold.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3379,64 +3014,50 @@ spec:
                                 - event
                                 - equals
                                 type: object
-                                description: Also accept an event that fits this, whatever its subject.
                             required:
                             - success
                             type: object
-                            description: Wait for an event. The executor's success then means only "accepted".
                           duration:
                             maxLength: 1024
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$|\$\[\[
                             type: string
-                            description: How long a `wait` step waits. It may hold `$[[ CEL ]]`.
                           compensation:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -3445,36 +3066,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -3482,95 +3095,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -3579,97 +3172,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3678,96 +3250,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3778,16 +3329,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -3795,53 +3343,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -3850,31 +3386,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -3885,33 +3414,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -3920,7 +3443,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -3929,7 +3451,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -3938,7 +3459,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -3947,7 +3467,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -3956,29 +3475,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -3986,15 +3499,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4002,66 +3512,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -4070,83 +3565,65 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               reply:
                                 properties:
                                   success:
-                                    description: The event type, or list of types, that completes the step. Its `data` is the output.
                                     x-kubernetes-preserve-unknown-fields: true
                                   failure:
-                                    description: The event type, or list of types, that rejects it.
                                     x-kubernetes-preserve-unknown-fields: true
                                   match:
                                     properties:
                                       event:
-                                        description: A path into the event, such as `$.data.order_id`.
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
                                       equals:
-                                        description: The string, number or boolean that it must hold.
                                         properties:
                                           from:
                                             maxLength: 1024
                                             pattern: ^\$
                                             type: string
-                                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                                           value:
-                                            description: A literal.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           cel:
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
-                                            description: A CEL expression over the run's context.
                                           template:
-                                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           secret:
                                             properties:
                                               name:
-                                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                 maxLength: 253
                                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                 type: string
                                               key:
-                                                description: The key in it.
                                                 type: string
                                             required:
                                             - name
                                             - key
                                             type: object
-                                            description: The text of a Secret's key, read at each send. It is sensitive.
                                           default:
-                                            description: Used where `from` finds nothing, or `cel` gives null.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           optional:
-                                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                             type: boolean
                                         type: object
                                         x-kubernetes-validations:
@@ -4156,69 +3633,54 @@ spec:
                                     - event
                                     - equals
                                     type: object
-                                    description: Also accept an event that fits this, whatever its subject.
                                 required:
                                 - success
                                 type: object
-                                description: 'Success then means only "accepted": wait for an event.'
                               none:
                                 maxLength: 400
                                 minLength: 1
                                 type: string
-                                description: Why the step's effect is kept when the run is compensated.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of job, http, kubernetes or none
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
-                            description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
                           verify:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -4227,36 +3689,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -4264,95 +3718,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -4361,97 +3795,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4460,96 +3873,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4560,16 +3952,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -4577,53 +3966,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -4632,31 +4009,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -4667,33 +4037,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -4702,7 +4066,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -4711,7 +4074,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -4720,7 +4082,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -4729,7 +4090,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -4738,29 +4098,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4768,15 +4122,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4784,66 +4135,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -4852,54 +4188,43 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               happened:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                             type: object
                             x-kubernetes-validations:
                             - message: give job, http or kubernetes
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                            description: Asks "did it happen?" when the outcome is uncertain.
                           input_schema:
                             type: object
-                            description: A JSON Schema that the step's input must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           output_schema:
                             type: object
-                            description: A JSON Schema that the step's output must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           id:
-                            description: Unique in the saga.
                             maxLength: 63
                             pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                             type: string
@@ -4907,25 +4232,20 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
-                            description: The name of a StepDefinition, instead of a body.
                           version:
                             maxLength: 63
                             pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                             type: string
-                            description: The version of that StepDefinition.
                           when:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Skip the step unless this holds.
                           pivot:
-                            description: 'The point of no return: once this step succeeds, the run only goes forward.'
                             type: boolean
                           steps:
                             items:
@@ -4934,28 +4254,23 @@ spec:
                             maxItems: 20
                             minItems: 1
                             type: array
-                            description: A loop's body, or what `for_each` does for an item.
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends a loop; tested after each iteration.
                           max_iterations:
                             maximum: 100
                             minimum: 1
                             type: integer
-                            description: A loop that has not ended by then fails.
                           branches:
                             maxProperties: 64
                             minProperties: 1
                             type: object
-                            description: 'By name: lists of steps that run side by side.'
                             additionalProperties:
                               items:
                                 type: object
@@ -4964,47 +4279,37 @@ spec:
                               minItems: 1
                               type: array
                           items:
-                            description: The list that `for_each` goes through. Its steps see `item` and `index`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5014,52 +4319,40 @@ spec:
                             maximum: 256
                             minimum: 1
                             type: integer
-                            description: 'How many items run, or are undone, at a time. Default: 16.'
                           tolerate:
-                            description: 'How many items may fail: a count, or a share such as `5%`. Default: 0.'
                             x-kubernetes-int-or-string: true
                           result:
-                            description: What each item adds to `results`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5068,27 +4361,22 @@ spec:
                           spawn:
                             properties:
                               saga_name:
-                                description: The child saga.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               saga_version:
-                                description: Its version.
                                 maxLength: 63
                                 pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                                 type: string
                               items_from:
-                                description: A list of objects, each with a distinct, non-empty string `id`.
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
                               item_var:
-                                description: A second name for `$.item` in `input`.
                                 maxLength: 63
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               result_from:
-                                description: 'A path into each child''s context: its output in the join.'
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
@@ -5096,60 +4384,47 @@ spec:
                                 maximum: 256
                                 minimum: 1
                                 type: integer
-                                description: 'Default: the installation''s cap, 16 unless raised.'
                               input:
-                                description: Each child's input, from the parent's context and `$.item`.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               on_undo:
-                                description: Whether completed children are undone when the parent compensates.
                                 enum:
                                 - compensate
                                 - keep
@@ -5157,9 +4432,7 @@ spec:
                               parallelism:
                                 minimum: 1
                                 type: integer
-                                description: 'How many children run, or are undone, at a time. Default: all.'
                               allow_empty:
-                                description: Accept an empty list.
                                 type: boolean
                             required:
                             - saga_name
@@ -5167,24 +4440,19 @@ spec:
                             - items_from
                             - result_from
                             type: object
-                            description: Start one child run for each item.
                           join:
                             properties:
                               spawn_step_id:
-                                description: An earlier `spawn_sagas` step that has no other join.
                                 maxLength: 63
                                 pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                                 type: string
                               allow_zero_success:
                                 type: boolean
-                                description: If false, fail when there were children and none completed. If true, failed children leave the run `Ready`.
                               min_success:
-                                description: Fail unless this many children, or `all`, complete.
                                 x-kubernetes-int-or-string: true
                             required:
                             - spawn_step_id
                             type: object
-                            description: Wait for the children of a spawn.
                         required:
                         - id
                         type: object
@@ -5662,36 +4930,28 @@ spec:
                     job:
                       properties:
                         image:
-                          description: The image, or a binding with `allow`, a list of permitted prefixes.
                           x-kubernetes-preserve-unknown-fields: true
                         script:
                           type: string
-                          description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                         pipefail:
                           type: boolean
-                          description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                         command:
                           items:
                             type: string
                           minItems: 1
                           type: array
-                          description: Run without a shell, exactly as written.
                         env_from_secret:
-                          description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                           x-kubernetes-preserve-unknown-fields: true
                         container:
                           type: object
-                          description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         pod:
                           type: object
-                          description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         large:
                           type: boolean
-                          description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                         success_codes:
                           items:
                             maximum: 255
@@ -5699,14 +4959,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Exit codes that mean success. Default: 0.'
                         reject_codes:
                           items:
                             maximum: 255
                             minimum: 0
                             type: integer
                           type: array
-                          description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                       type: object
                       description: Run a Job.
                     http:
@@ -5715,79 +4973,62 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: A SagaConnection in the run's namespace.
                         service:
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
-                          description: A Service with a cluster IP in the run's namespace.
                         port:
                           maximum: 65535
                           minimum: 1
                           type: integer
-                          description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                         url:
                           maxLength: 2048
                           type: string
-                          description: A URL that the installation allows.
                         path:
                           maxLength: 2048
                           pattern: ^/
                           type: string
-                          description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                         query:
                           maxProperties: 64
                           type: object
-                          description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         method:
-                          description: A GET has no body.
                           enum:
                           - GET
                           - POST
@@ -5796,97 +5037,76 @@ spec:
                           - DELETE
                           type: string
                         headers:
-                          description: Further request headers.
                           maxProperties: 32
                           type: object
                           additionalProperties:
-                            description: A binding that gives one line of text.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
                                 type: string
-                                description: A literal.
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
                                 type: boolean
-                                description: The value may be missing, and the header is then left out.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         body:
-                          description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -5895,96 +5115,75 @@ spec:
                         form:
                           maxProperties: 64
                           type: object
-                          description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         text:
-                          description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -5995,16 +5194,13 @@ spec:
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                             every:
-                              description: The pause between polls. `Retry-After` lengthens it.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -6012,53 +5208,41 @@ spec:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                             with:
-                              description: More names for `path`. They see the first answer as `result`.
                               maxProperties: 64
                               type: object
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -6067,31 +5251,24 @@ spec:
                           required:
                           - until
                           type: object
-                          description: After the first answer, GET until the work has ended. The last answer is the result.
                         tls:
                           properties:
                             ca:
                               type: string
-                              description: PEM certificates to trust instead of the system's.
                             ca_secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The same, from a Secret.
                           type: object
-                          description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                         timeout:
-                          description: How long one request may take.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                           type: string
@@ -6102,14 +5279,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                         reject_codes:
                           items:
                             maximum: 599
                             minimum: 200
                             type: integer
                           type: array
-                          description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                       type: object
                       x-kubernetes-validations:
                       - message: give connection, service or url
@@ -6122,13 +5297,11 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: The ServiceAccount to act as, in the run's namespace.
                         on_conflict:
                           enum:
                           - fail
                           - keep
                           type: string
-                          description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                         apply:
                           items:
                             type: object
@@ -6137,7 +5310,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, or merge into it.
                         create:
                           items:
                             type: object
@@ -6146,7 +5318,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, which must not exist.
                         patch:
                           items:
                             type: object
@@ -6155,7 +5326,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Merge into each object, which must exist. Null removes a field.
                         delete:
                           items:
                             type: object
@@ -6164,7 +5334,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Delete each object that is there.
                         get:
                           items:
                             type: object
@@ -6173,24 +5342,19 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Read each object. For a `reason` step or a `verify`.
                         wait:
                           type: boolean
-                          description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                         until:
                           properties:
                             cel:
-                              description: A CEL expression that gives a boolean.
                               maxLength: 1024
                               minLength: 1
                               type: string
                           required:
                           - cel
                           type: object
-                          description: Wait instead until this holds of each `object`.
                         undo_deletes_data:
                           type: boolean
-                          description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                       type: object
                     rejected:
                       properties:

@@ -901,36 +901,28 @@ spec:
                   job:
                     properties:
                       image:
-                        description: The image, or a binding with `allow`, a list of permitted prefixes.
                         x-kubernetes-preserve-unknown-fields: true
                       script:
                         type: string
-                        description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                       pipefail:
                         type: boolean
-                        description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                       command:
                         items:
                           type: string
                         minItems: 1
                         type: array
-                        description: Run without a shell, exactly as written.
                       env_from_secret:
-                        description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                         x-kubernetes-preserve-unknown-fields: true
                       container:
                         type: object
-                        description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       pod:
                         type: object
-                        description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       large:
                         type: boolean
-                        description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                       success_codes:
                         items:
                           maximum: 255
@@ -938,14 +930,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Exit codes that mean success. Default: 0.'
                       reject_codes:
                         items:
                           maximum: 255
                           minimum: 0
                           type: integer
                         type: array
-                        description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                     type: object
                     description: Run a Job.
                   http:
@@ -954,79 +944,62 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: A SagaConnection in the run's namespace.
                       service:
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: A Service with a cluster IP in the run's namespace.
                       port:
                         maximum: 65535
                         minimum: 1
                         type: integer
-                        description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                       url:
                         maxLength: 2048
                         type: string
-                        description: A URL that the installation allows.
                       path:
                         maxLength: 2048
                         pattern: ^/
                         type: string
-                        description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                       query:
                         maxProperties: 64
                         type: object
-                        description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       method:
-                        description: A GET has no body.
                         enum:
                         - GET
                         - POST
@@ -1035,97 +1008,76 @@ spec:
                         - DELETE
                         type: string
                       headers:
-                        description: Further request headers.
                         maxProperties: 32
                         type: object
                         additionalProperties:
-                          description: A binding that gives one line of text.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
                               type: string
-                              description: A literal.
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
                               type: boolean
-                              description: The value may be missing, and the header is then left out.
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       body:
-                        description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -1134,96 +1086,75 @@ spec:
                       form:
                         maxProperties: 64
                         type: object
-                        description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       text:
-                        description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -1234,16 +1165,13 @@ spec:
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                           every:
-                            description: The pause between polls. `Retry-After` lengthens it.
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
@@ -1251,53 +1179,41 @@ spec:
                             maxLength: 2048
                             pattern: ^/
                             type: string
-                            description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                           with:
-                            description: More names for `path`. They see the first answer as `result`.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1306,31 +1222,24 @@ spec:
                         required:
                         - until
                         type: object
-                        description: After the first answer, GET until the work has ended. The last answer is the result.
                       tls:
                         properties:
                           ca:
                             type: string
-                            description: PEM certificates to trust instead of the system's.
                           ca_secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The same, from a Secret.
                         type: object
-                        description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                       timeout:
-                        description: How long one request may take.
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                         type: string
@@ -1341,14 +1250,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                       reject_codes:
                         items:
                           maximum: 599
                           minimum: 200
                           type: integer
                         type: array
-                        description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                     type: object
                     x-kubernetes-validations:
                     - message: give connection, service or url
@@ -1361,13 +1268,11 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: The ServiceAccount to act as, in the run's namespace.
                       on_conflict:
                         enum:
                         - fail
                         - keep
                         type: string
-                        description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                       apply:
                         items:
                           type: object
@@ -1376,7 +1281,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, or merge into it.
                       create:
                         items:
                           type: object
@@ -1385,7 +1289,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, which must not exist.
                       patch:
                         items:
                           type: object
@@ -1394,7 +1297,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Merge into each object, which must exist. Null removes a field.
                       delete:
                         items:
                           type: object
@@ -1403,7 +1305,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Delete each object that is there.
                       get:
                         items:
                           type: object
@@ -1412,24 +1313,19 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Read each object. For a `reason` step or a `verify`.
                       wait:
                         type: boolean
-                        description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                       until:
                         properties:
                           cel:
-                            description: A CEL expression that gives a boolean.
                             maxLength: 1024
                             minLength: 1
                             type: string
                         required:
                         - cel
                         type: object
-                        description: Wait instead until this holds of each `object`.
                       undo_deletes_data:
                         type: boolean
-                        description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                     type: object
                   rejected:
                     properties:
@@ -1683,36 +1579,28 @@ spec:
                   job:
                     properties:
                       image:
-                        description: The image, or a binding with `allow`, a list of permitted prefixes.
                         x-kubernetes-preserve-unknown-fields: true
                       script:
                         type: string
-                        description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                       pipefail:
                         type: boolean
-                        description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                       command:
                         items:
                           type: string
                         minItems: 1
                         type: array
-                        description: Run without a shell, exactly as written.
                       env_from_secret:
-                        description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                         x-kubernetes-preserve-unknown-fields: true
                       container:
                         type: object
-                        description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       pod:
                         type: object
-                        description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-map-type: atomic
                       large:
                         type: boolean
-                        description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                       success_codes:
                         items:
                           maximum: 255
@@ -1720,14 +1608,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Exit codes that mean success. Default: 0.'
                       reject_codes:
                         items:
                           maximum: 255
                           minimum: 0
                           type: integer
                         type: array
-                        description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                     type: object
                     description: Run a Job.
                   http:
@@ -1736,79 +1622,62 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: A SagaConnection in the run's namespace.
                       service:
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: A Service with a cluster IP in the run's namespace.
                       port:
                         maximum: 65535
                         minimum: 1
                         type: integer
-                        description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                       url:
                         maxLength: 2048
                         type: string
-                        description: A URL that the installation allows.
                       path:
                         maxLength: 2048
                         pattern: ^/
                         type: string
-                        description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                       query:
                         maxProperties: 64
                         type: object
-                        description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       method:
-                        description: A GET has no body.
                         enum:
                         - GET
                         - POST
@@ -1817,97 +1686,76 @@ spec:
                         - DELETE
                         type: string
                       headers:
-                        description: Further request headers.
                         maxProperties: 32
                         type: object
                         additionalProperties:
-                          description: A binding that gives one line of text.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
                               type: string
-                              description: A literal.
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
                               type: boolean
-                              description: The value may be missing, and the header is then left out.
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       body:
-                        description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -1916,96 +1764,75 @@ spec:
                       form:
                         maxProperties: 64
                         type: object
-                        description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                         additionalProperties:
-                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
                           - message: give one of from, value, cel, template or secret
                             rule: '!(has(self.from) && has(self.cel))'
                       text:
-                        description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                         properties:
                           from:
                             maxLength: 1024
                             pattern: ^\$
                             type: string
-                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                           value:
-                            description: A literal.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           cel:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: A CEL expression over the run's context.
                           template:
-                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The text of a Secret's key, read at each send. It is sensitive.
                           default:
-                            description: Used where `from` finds nothing, or `cel` gives null.
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           optional:
-                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                             type: boolean
                         type: object
                         x-kubernetes-validations:
@@ -2016,16 +1843,13 @@ spec:
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                           every:
-                            description: The pause between polls. `Retry-After` lengthens it.
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
@@ -2033,53 +1857,41 @@ spec:
                             maxLength: 2048
                             pattern: ^/
                             type: string
-                            description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                           with:
-                            description: More names for `path`. They see the first answer as `result`.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2088,31 +1900,24 @@ spec:
                         required:
                         - until
                         type: object
-                        description: After the first answer, GET until the work has ended. The last answer is the result.
                       tls:
                         properties:
                           ca:
                             type: string
-                            description: PEM certificates to trust instead of the system's.
                           ca_secret:
                             properties:
                               name:
-                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               key:
-                                description: The key in it.
                                 type: string
                             required:
                             - name
                             - key
                             type: object
-                            description: The same, from a Secret.
                         type: object
-                        description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                       timeout:
-                        description: How long one request may take.
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                         type: string
@@ -2123,14 +1928,12 @@ spec:
                           type: integer
                         minItems: 1
                         type: array
-                        description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                       reject_codes:
                         items:
                           maximum: 599
                           minimum: 200
                           type: integer
                         type: array
-                        description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                     type: object
                     x-kubernetes-validations:
                     - message: give connection, service or url
@@ -2143,13 +1946,11 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: The ServiceAccount to act as, in the run's namespace.
                       on_conflict:
                         enum:
                         - fail
                         - keep
                         type: string
-                        description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                       apply:
                         items:
                           type: object
@@ -2158,7 +1959,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, or merge into it.
                       create:
                         items:
                           type: object
@@ -2167,7 +1967,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Create each object, which must not exist.
                       patch:
                         items:
                           type: object
@@ -2176,7 +1975,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Merge into each object, which must exist. Null removes a field.
                       delete:
                         items:
                           type: object
@@ -2185,7 +1983,6 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Delete each object that is there.
                       get:
                         items:
                           type: object
@@ -2194,24 +1991,19 @@ spec:
                         maxItems: 64
                         minItems: 1
                         type: array
-                        description: Read each object. For a `reason` step or a `verify`.
                       wait:
                         type: boolean
-                        description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                       until:
                         properties:
                           cel:
-                            description: A CEL expression that gives a boolean.
                             maxLength: 1024
                             minLength: 1
                             type: string
                         required:
                         - cel
                         type: object
-                        description: Wait instead until this holds of each `object`.
                       undo_deletes_data:
                         type: boolean
-                        description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                     type: object
                   rejected:
                     properties:

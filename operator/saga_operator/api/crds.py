@@ -1,5 +1,6 @@
 """Turns the models into CustomResourceDefinitions."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from saga_operator.api.base import Model
 from saga_operator.api.connections import ConnectionSpec, ConnectionStatus
 from saga_operator.api.definitions import DefinitionStatus, SagaSpec, SagaStatus, StepSpec
 from saga_operator.api.events import EventSpec, EventStatus
+from saga_operator.api.executors import EXECUTORS
 from saga_operator.api.runs import RunSpec, RunStatus
 from saga_operator.api.steps import IN_A_LOOP
 from saga_operator.api.values import Object
@@ -17,6 +19,8 @@ _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _RULES = "x-kubernetes-validations"
 # Deeper steps, and those of branches, are left to the operator: the CRD must stay small enough for `kubectl apply`.
 _TYPED_LEVELS = 2
+# For the same reason, fields that `kubectl explain` describes under a step are not described again further in.
+_REPEATED = re.compile(rf"^\.steps\.steps\.|\.(compensation|verify|notify)\.({'|'.join(EXECUTORS)})\.")
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _READY_COLUMNS = {"Ready": f"{_READY}.status", "Reason": f"{_READY}.reason", "Message": f"{_READY}.message"}
 _DEFINITION_COLUMNS = {"Version": ".spec.version"} | _READY_COLUMNS
@@ -120,9 +124,20 @@ def _step(schema: Object, definitions: Object, levels: int) -> Object:
     return node
 
 
+def _describe_once(node: Object, path: str = "") -> None:
+    if _REPEATED.search(path):
+        node.pop("description", None)
+    for name, field in node.get("properties", {}).items():
+        _describe_once(field, f"{path}.{name}")
+    for part in filter(None, map(node.get, ("items", "additionalProperties"))):
+        _describe_once(part, path)
+
+
 def _schema(model: type[Model]) -> Object:
     schema = model.model_json_schema()
-    return structural(schema, schema.get("$defs", {}))
+    typed = structural(schema, schema.get("$defs", {}))
+    _describe_once(typed)
+    return typed
 
 
 def crd(resource: Resource) -> Object:

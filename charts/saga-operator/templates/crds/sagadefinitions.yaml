@@ -1117,36 +1117,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -1154,14 +1146,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -1170,79 +1160,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -1251,97 +1224,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1350,96 +1302,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -1450,16 +1381,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -1467,53 +1395,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -1522,31 +1438,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -1557,14 +1466,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -1577,13 +1484,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -1592,7 +1497,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -1601,7 +1505,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -1610,7 +1513,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -1619,7 +1521,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -1628,24 +1529,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -1899,36 +1795,28 @@ spec:
                         job:
                           properties:
                             image:
-                              description: The image, or a binding with `allow`, a list of permitted prefixes.
                               x-kubernetes-preserve-unknown-fields: true
                             script:
                               type: string
-                              description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                             pipefail:
                               type: boolean
-                              description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                             command:
                               items:
                                 type: string
                               minItems: 1
                               type: array
-                              description: Run without a shell, exactly as written.
                             env_from_secret:
-                              description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                               x-kubernetes-preserve-unknown-fields: true
                             container:
                               type: object
-                              description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             pod:
                               type: object
-                              description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-map-type: atomic
                             large:
                               type: boolean
-                              description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                             success_codes:
                               items:
                                 maximum: 255
@@ -1936,14 +1824,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Exit codes that mean success. Default: 0.'
                             reject_codes:
                               items:
                                 maximum: 255
                                 minimum: 0
                                 type: integer
                               type: array
-                              description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                           type: object
                           description: Run a Job.
                         http:
@@ -1952,79 +1838,62 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: A SagaConnection in the run's namespace.
                             service:
                               maxLength: 63
                               pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                               type: string
-                              description: A Service with a cluster IP in the run's namespace.
                             port:
                               maximum: 65535
                               minimum: 1
                               type: integer
-                              description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                             url:
                               maxLength: 2048
                               type: string
-                              description: A URL that the installation allows.
                             path:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                             query:
                               maxProperties: 64
                               type: object
-                              description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             method:
-                              description: A GET has no body.
                               enum:
                               - GET
                               - POST
@@ -2033,97 +1902,76 @@ spec:
                               - DELETE
                               type: string
                             headers:
-                              description: Further request headers.
                               maxProperties: 32
                               type: object
                               additionalProperties:
-                                description: A binding that gives one line of text.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
                                     type: string
-                                    description: A literal.
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
                                     type: boolean
-                                    description: The value may be missing, and the header is then left out.
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             body:
-                              description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2132,96 +1980,75 @@ spec:
                             form:
                               maxProperties: 64
                               type: object
-                              description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give one of from, value, cel, template or secret
                                   rule: '!(has(self.from) && has(self.cel))'
                             text:
-                              description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2232,16 +2059,13 @@ spec:
                                 until:
                                   properties:
                                     cel:
-                                      description: A CEL expression that gives a boolean.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
                                   required:
                                   - cel
                                   type: object
-                                  description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                 every:
-                                  description: The pause between polls. `Retry-After` lengthens it.
                                   maxLength: 28
                                   pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                   type: string
@@ -2249,53 +2073,41 @@ spec:
                                   maxLength: 2048
                                   pattern: ^/
                                   type: string
-                                  description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                 with:
-                                  description: More names for `path`. They see the first answer as `result`.
                                   maxProperties: 64
                                   type: object
                                   additionalProperties:
-                                    description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -2304,31 +2116,24 @@ spec:
                               required:
                               - until
                               type: object
-                              description: After the first answer, GET until the work has ended. The last answer is the result.
                             tls:
                               properties:
                                 ca:
                                   type: string
-                                  description: PEM certificates to trust instead of the system's.
                                 ca_secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The same, from a Secret.
                               type: object
-                              description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                             timeout:
-                              description: How long one request may take.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -2339,14 +2144,12 @@ spec:
                                 type: integer
                               minItems: 1
                               type: array
-                              description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                             reject_codes:
                               items:
                                 maximum: 599
                                 minimum: 200
                                 type: integer
                               type: array
-                              description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                           type: object
                           x-kubernetes-validations:
                           - message: give connection, service or url
@@ -2359,13 +2162,11 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: The ServiceAccount to act as, in the run's namespace.
                             on_conflict:
                               enum:
                               - fail
                               - keep
                               type: string
-                              description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                             apply:
                               items:
                                 type: object
@@ -2374,7 +2175,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, or merge into it.
                             create:
                               items:
                                 type: object
@@ -2383,7 +2183,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Create each object, which must not exist.
                             patch:
                               items:
                                 type: object
@@ -2392,7 +2191,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Merge into each object, which must exist. Null removes a field.
                             delete:
                               items:
                                 type: object
@@ -2401,7 +2199,6 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Delete each object that is there.
                             get:
                               items:
                                 type: object
@@ -2410,24 +2207,19 @@ spec:
                               maxItems: 64
                               minItems: 1
                               type: array
-                              description: Read each object. For a `reason` step or a `verify`.
                             wait:
                               type: boolean
-                              description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Wait instead until this holds of each `object`.
                             undo_deletes_data:
                               type: boolean
-                              description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                           type: object
                         rejected:
                           properties:
@@ -2603,51 +2395,40 @@ spec:
                       items:
                         properties:
                           with:
-                            description: The input, by name.
                             maxProperties: 64
                             type: object
                             additionalProperties:
-                              description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                               type: object
                               x-kubernetes-validations:
@@ -2656,36 +2437,28 @@ spec:
                           job:
                             properties:
                               image:
-                                description: The image, or a binding with `allow`, a list of permitted prefixes.
                                 x-kubernetes-preserve-unknown-fields: true
                               script:
                                 type: string
-                                description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                               pipefail:
                                 type: boolean
-                                description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                               command:
                                 items:
                                   type: string
                                 minItems: 1
                                 type: array
-                                description: Run without a shell, exactly as written.
                               env_from_secret:
-                                description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                 x-kubernetes-preserve-unknown-fields: true
                               container:
                                 type: object
-                                description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               pod:
                                 type: object
-                                description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                 x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-map-type: atomic
                               large:
                                 type: boolean
-                                description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                               success_codes:
                                 items:
                                   maximum: 255
@@ -2693,95 +2466,75 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Exit codes that mean success. Default: 0.'
                               reject_codes:
                                 items:
                                   maximum: 255
                                   minimum: 0
                                   type: integer
                                 type: array
-                                description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                             type: object
-                            description: Run a Job.
                           http:
                             properties:
                               connection:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: A SagaConnection in the run's namespace.
                               service:
                                 maxLength: 63
                                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                 type: string
-                                description: A Service with a cluster IP in the run's namespace.
                               port:
                                 maximum: 65535
                                 minimum: 1
                                 type: integer
-                                description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                               url:
                                 maxLength: 2048
                                 type: string
-                                description: A URL that the installation allows.
                               path:
                                 maxLength: 2048
                                 pattern: ^/
                                 type: string
-                                description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                               query:
                                 maxProperties: 64
                                 type: object
-                                description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               method:
-                                description: A GET has no body.
                                 enum:
                                 - GET
                                 - POST
@@ -2790,97 +2543,76 @@ spec:
                                 - DELETE
                                 type: string
                               headers:
-                                description: Further request headers.
                                 maxProperties: 32
                                 type: object
                                 additionalProperties:
-                                  description: A binding that gives one line of text.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
                                       type: string
-                                      description: A literal.
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
                                       type: boolean
-                                      description: The value may be missing, and the header is then left out.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               body:
-                                description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -2889,96 +2621,75 @@ spec:
                               form:
                                 maxProperties: 64
                                 type: object
-                                description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               text:
-                                description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -2989,16 +2700,13 @@ spec:
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                   every:
-                                    description: The pause between polls. `Retry-After` lengthens it.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -3006,53 +2714,41 @@ spec:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                   with:
-                                    description: More names for `path`. They see the first answer as `result`.
                                     maxProperties: 64
                                     type: object
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
@@ -3061,31 +2757,24 @@ spec:
                                 required:
                                 - until
                                 type: object
-                                description: After the first answer, GET until the work has ended. The last answer is the result.
                               tls:
                                 properties:
                                   ca:
                                     type: string
-                                    description: PEM certificates to trust instead of the system's.
                                   ca_secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The same, from a Secret.
                                 type: object
-                                description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                               timeout:
-                                description: How long one request may take.
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
@@ -3096,33 +2785,27 @@ spec:
                                   type: integer
                                 minItems: 1
                                 type: array
-                                description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                               reject_codes:
                                 items:
                                   maximum: 599
                                   minimum: 200
                                   type: integer
                                 type: array
-                                description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                             type: object
                             x-kubernetes-validations:
                             - message: give connection, service or url
                               rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                            description: Send an HTTP command.
                           kubernetes:
-                            description: Change or read objects in the cluster. It needs no `compensation`.
                             properties:
                               service_account:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
-                                description: The ServiceAccount to act as, in the run's namespace.
                               on_conflict:
                                 enum:
                                 - fail
                                 - keep
                                 type: string
-                                description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                               apply:
                                 items:
                                   type: object
@@ -3131,7 +2814,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, or merge into it.
                               create:
                                 items:
                                   type: object
@@ -3140,7 +2822,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Create each object, which must not exist.
                               patch:
                                 items:
                                   type: object
@@ -3149,7 +2830,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Merge into each object, which must exist. Null removes a field.
                               delete:
                                 items:
                                   type: object
@@ -3158,7 +2838,6 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Delete each object that is there.
                               get:
                                 items:
                                   type: object
@@ -3167,29 +2846,23 @@ spec:
                                 maxItems: 64
                                 minItems: 1
                                 type: array
-                                description: Read each object. For a `reason` step or a `verify`.
                               wait:
                                 type: boolean
-                                description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                               until:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: Wait instead until this holds of each `object`.
                               undo_deletes_data:
                                 type: boolean
-                                description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                             type: object
                           rejected:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3197,15 +2870,12 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                           succeeded:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -3213,66 +2883,51 @@ spec:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: What the error says. It may hold `$[[ CEL ]]`.
                             required:
                             - cel
                             type: object
-                            description: If false, it failed and may have had effect. It is not tried again.
                           output:
                             maxProperties: 64
                             type: object
-                            description: What to keep as the output. Nothing else is stored.
                             additionalProperties:
-                              description: An entry of `output`.
                               properties:
                                 from:
                                   maxLength: 1024
                                   pattern: ^\$
                                   type: string
-                                  description: A JSONPath into the run's context. A path that can match many always gives a list.
                                 value:
-                                  description: A literal.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 cel:
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
-                                  description: A CEL expression over the run's context.
                                 template:
-                                  description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 secret:
                                   properties:
                                     name:
-                                      description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                       type: string
                                     key:
-                                      description: The key in it.
                                       type: string
                                   required:
                                   - name
                                   - key
                                   type: object
-                                  description: The text of a Secret's key, read at each send. It is sensitive.
                                 default:
-                                  description: Used where `from` finds nothing, or `cel` gives null.
                                   x-kubernetes-preserve-unknown-fields: true
                                   nullable: true
                                 optional:
-                                  description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                   type: boolean
                                 random:
                                   maximum: 1024
                                   minimum: 8
                                   type: integer
-                                  description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                 sensitive:
                                   type: boolean
-                                  description: Store it sealed, and let it go only where a password may.
                               type: object
                               x-kubernetes-validations:
                               - message: give one of from, value, cel, template or secret
@@ -3281,28 +2936,22 @@ spec:
                             maxLength: 28
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                             type: string
-                            description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                           retry:
                             properties:
                               attempts:
                                 maximum: 1000
                                 minimum: 1
                                 type: integer
-                                description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                               backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                               max_backoff:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'The longest pause. Default: 1m.'
                             type: object
-                            description: What to do about a transient failure.
                           kind:
-                            description: '`commit`, the default, has side effects; `reason` has none.'
                             enum:
                             - commit
                             - reason
@@ -3316,64 +2965,50 @@ spec:
                             type: string
                           description:
                             type: string
-                            description: For people.
                           reply:
                             properties:
                               success:
-                                description: The event type, or list of types, that completes the step. Its `data` is the output.
                                 x-kubernetes-preserve-unknown-fields: true
                               failure:
-                                description: The event type, or list of types, that rejects it.
                                 x-kubernetes-preserve-unknown-fields: true
                               match:
                                 properties:
                                   event:
-                                    description: A path into the event, such as `$.data.order_id`.
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
                                   equals:
-                                    description: The string, number or boolean that it must hold.
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3383,64 +3018,50 @@ spec:
                                 - event
                                 - equals
                                 type: object
-                                description: Also accept an event that fits this, whatever its subject.
                             required:
                             - success
                             type: object
-                            description: Wait for an event. The executor's success then means only "accepted".
                           duration:
                             maxLength: 1024
                             pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$|\$\[\[
                             type: string
-                            description: How long a `wait` step waits. It may hold `$[[ CEL ]]`.
                           compensation:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -3449,36 +3070,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -3486,95 +3099,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -3583,97 +3176,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3682,96 +3254,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -3782,16 +3333,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -3799,53 +3347,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -3854,31 +3390,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -3889,33 +3418,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -3924,7 +3447,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -3933,7 +3455,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -3942,7 +3463,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -3951,7 +3471,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -3960,29 +3479,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -3990,15 +3503,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4006,66 +3516,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -4074,83 +3569,65 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               reply:
                                 properties:
                                   success:
-                                    description: The event type, or list of types, that completes the step. Its `data` is the output.
                                     x-kubernetes-preserve-unknown-fields: true
                                   failure:
-                                    description: The event type, or list of types, that rejects it.
                                     x-kubernetes-preserve-unknown-fields: true
                                   match:
                                     properties:
                                       event:
-                                        description: A path into the event, such as `$.data.order_id`.
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
                                       equals:
-                                        description: The string, number or boolean that it must hold.
                                         properties:
                                           from:
                                             maxLength: 1024
                                             pattern: ^\$
                                             type: string
-                                            description: A JSONPath into the run's context. A path that can match many always gives a list.
                                           value:
-                                            description: A literal.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           cel:
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
-                                            description: A CEL expression over the run's context.
                                           template:
-                                            description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           secret:
                                             properties:
                                               name:
-                                                description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                 maxLength: 253
                                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                 type: string
                                               key:
-                                                description: The key in it.
                                                 type: string
                                             required:
                                             - name
                                             - key
                                             type: object
-                                            description: The text of a Secret's key, read at each send. It is sensitive.
                                           default:
-                                            description: Used where `from` finds nothing, or `cel` gives null.
                                             x-kubernetes-preserve-unknown-fields: true
                                             nullable: true
                                           optional:
-                                            description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                             type: boolean
                                         type: object
                                         x-kubernetes-validations:
@@ -4160,69 +3637,54 @@ spec:
                                     - event
                                     - equals
                                     type: object
-                                    description: Also accept an event that fits this, whatever its subject.
                                 required:
                                 - success
                                 type: object
-                                description: 'Success then means only "accepted": wait for an event.'
                               none:
                                 maxLength: 400
                                 minLength: 1
                                 type: string
-                                description: Why the step's effect is kept when the run is compensated.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of job, http, kubernetes or none
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
-                            description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
                           verify:
                             properties:
                               with:
-                                description: The input, by name.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
@@ -4231,36 +3693,28 @@ spec:
                               job:
                                 properties:
                                   image:
-                                    description: The image, or a binding with `allow`, a list of permitted prefixes.
                                     x-kubernetes-preserve-unknown-fields: true
                                   script:
                                     type: string
-                                    description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                                   pipefail:
                                     type: boolean
-                                    description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                                   command:
                                     items:
                                       type: string
                                     minItems: 1
                                     type: array
-                                    description: Run without a shell, exactly as written.
                                   env_from_secret:
-                                    description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                                     x-kubernetes-preserve-unknown-fields: true
                                   container:
                                     type: object
-                                    description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   pod:
                                     type: object
-                                    description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                                     x-kubernetes-preserve-unknown-fields: true
                                     x-kubernetes-map-type: atomic
                                   large:
                                     type: boolean
-                                    description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                                   success_codes:
                                     items:
                                       maximum: 255
@@ -4268,95 +3722,75 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Exit codes that mean success. Default: 0.'
                                   reject_codes:
                                     items:
                                       maximum: 255
                                       minimum: 0
                                       type: integer
                                     type: array
-                                    description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                                 type: object
-                                description: Run a Job.
                               http:
                                 properties:
                                   connection:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: A SagaConnection in the run's namespace.
                                   service:
                                     maxLength: 63
                                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                                     type: string
-                                    description: A Service with a cluster IP in the run's namespace.
                                   port:
                                     maximum: 65535
                                     minimum: 1
                                     type: integer
-                                    description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                                   url:
                                     maxLength: 2048
                                     type: string
-                                    description: A URL that the installation allows.
                                   path:
                                     maxLength: 2048
                                     pattern: ^/
                                     type: string
-                                    description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                                   query:
                                     maxProperties: 64
                                     type: object
-                                    description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   method:
-                                    description: A GET has no body.
                                     enum:
                                     - GET
                                     - POST
@@ -4365,97 +3799,76 @@ spec:
                                     - DELETE
                                     type: string
                                   headers:
-                                    description: Further request headers.
                                     maxProperties: 32
                                     type: object
                                     additionalProperties:
-                                      description: A binding that gives one line of text.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
                                           type: string
-                                          description: A literal.
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
                                           type: boolean
-                                          description: The value may be missing, and the header is then left out.
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   body:
-                                    description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4464,96 +3877,75 @@ spec:
                                   form:
                                     maxProperties: 64
                                     type: object
-                                    description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                                     additionalProperties:
-                                      description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                       properties:
                                         from:
                                           maxLength: 1024
                                           pattern: ^\$
                                           type: string
-                                          description: A JSONPath into the run's context. A path that can match many always gives a list.
                                         value:
-                                          description: A literal.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         cel:
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
-                                          description: A CEL expression over the run's context.
                                         template:
-                                          description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         secret:
                                           properties:
                                             name:
-                                              description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                               maxLength: 253
                                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                               type: string
                                             key:
-                                              description: The key in it.
                                               type: string
                                           required:
                                           - name
                                           - key
                                           type: object
-                                          description: The text of a Secret's key, read at each send. It is sensitive.
                                         default:
-                                          description: Used where `from` finds nothing, or `cel` gives null.
                                           x-kubernetes-preserve-unknown-fields: true
                                           nullable: true
                                         optional:
-                                          description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                           type: boolean
                                       type: object
                                       x-kubernetes-validations:
                                       - message: give one of from, value, cel, template or secret
                                         rule: '!(has(self.from) && has(self.cel))'
                                   text:
-                                    description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                                     properties:
                                       from:
                                         maxLength: 1024
                                         pattern: ^\$
                                         type: string
-                                        description: A JSONPath into the run's context. A path that can match many always gives a list.
                                       value:
-                                        description: A literal.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       cel:
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
-                                        description: A CEL expression over the run's context.
                                       template:
-                                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The text of a Secret's key, read at each send. It is sensitive.
                                       default:
-                                        description: Used where `from` finds nothing, or `cel` gives null.
                                         x-kubernetes-preserve-unknown-fields: true
                                         nullable: true
                                       optional:
-                                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                         type: boolean
                                     type: object
                                     x-kubernetes-validations:
@@ -4564,16 +3956,13 @@ spec:
                                       until:
                                         properties:
                                           cel:
-                                            description: A CEL expression that gives a boolean.
                                             maxLength: 1024
                                             minLength: 1
                                             type: string
                                         required:
                                         - cel
                                         type: object
-                                        description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                                       every:
-                                        description: The pause between polls. `Retry-After` lengthens it.
                                         maxLength: 28
                                         pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                         type: string
@@ -4581,53 +3970,41 @@ spec:
                                         maxLength: 2048
                                         pattern: ^/
                                         type: string
-                                        description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                                       with:
-                                        description: More names for `path`. They see the first answer as `result`.
                                         maxProperties: 64
                                         type: object
                                         additionalProperties:
-                                          description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                           properties:
                                             from:
                                               maxLength: 1024
                                               pattern: ^\$
                                               type: string
-                                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                                             value:
-                                              description: A literal.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             cel:
                                               maxLength: 1024
                                               minLength: 1
                                               type: string
-                                              description: A CEL expression over the run's context.
                                             template:
-                                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             secret:
                                               properties:
                                                 name:
-                                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                                   maxLength: 253
                                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                                   type: string
                                                 key:
-                                                  description: The key in it.
                                                   type: string
                                               required:
                                               - name
                                               - key
                                               type: object
-                                              description: The text of a Secret's key, read at each send. It is sensitive.
                                             default:
-                                              description: Used where `from` finds nothing, or `cel` gives null.
                                               x-kubernetes-preserve-unknown-fields: true
                                               nullable: true
                                             optional:
-                                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                               type: boolean
                                           type: object
                                           x-kubernetes-validations:
@@ -4636,31 +4013,24 @@ spec:
                                     required:
                                     - until
                                     type: object
-                                    description: After the first answer, GET until the work has ended. The last answer is the result.
                                   tls:
                                     properties:
                                       ca:
                                         type: string
-                                        description: PEM certificates to trust instead of the system's.
                                       ca_secret:
                                         properties:
                                           name:
-                                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                             maxLength: 253
                                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                             type: string
                                           key:
-                                            description: The key in it.
                                             type: string
                                         required:
                                         - name
                                         - key
                                         type: object
-                                        description: The same, from a Secret.
                                     type: object
-                                    description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                                   timeout:
-                                    description: How long one request may take.
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
@@ -4671,33 +4041,27 @@ spec:
                                       type: integer
                                     minItems: 1
                                     type: array
-                                    description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                                   reject_codes:
                                     items:
                                       maximum: 599
                                       minimum: 200
                                       type: integer
                                     type: array
-                                    description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                                 type: object
                                 x-kubernetes-validations:
                                 - message: give connection, service or url
                                   rule: '(has(self.connection) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
-                                description: Send an HTTP command.
                               kubernetes:
-                                description: Change or read objects in the cluster. It needs no `compensation`.
                                 properties:
                                   service_account:
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
-                                    description: The ServiceAccount to act as, in the run's namespace.
                                   on_conflict:
                                     enum:
                                     - fail
                                     - keep
                                     type: string
-                                    description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                                   apply:
                                     items:
                                       type: object
@@ -4706,7 +4070,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, or merge into it.
                                   create:
                                     items:
                                       type: object
@@ -4715,7 +4078,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Create each object, which must not exist.
                                   patch:
                                     items:
                                       type: object
@@ -4724,7 +4086,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Merge into each object, which must exist. Null removes a field.
                                   delete:
                                     items:
                                       type: object
@@ -4733,7 +4094,6 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Delete each object that is there.
                                   get:
                                     items:
                                       type: object
@@ -4742,29 +4102,23 @@ spec:
                                     maxItems: 64
                                     minItems: 1
                                     type: array
-                                    description: Read each object. For a `reason` step or a `verify`.
                                   wait:
                                     type: boolean
-                                    description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                                   until:
                                     properties:
                                       cel:
-                                        description: A CEL expression that gives a boolean.
                                         maxLength: 1024
                                         minLength: 1
                                         type: string
                                     required:
                                     - cel
                                     type: object
-                                    description: Wait instead until this holds of each `object`.
                                   undo_deletes_data:
                                     type: boolean
-                                    description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                                 type: object
                               rejected:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4772,15 +4126,12 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If true, the answer is "no, and nothing changed". Tested first, and never on a 5xx, 408, 425 or 429.
                               succeeded:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4788,66 +4139,51 @@ spec:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: What the error says. It may hold `$[[ CEL ]]`.
                                 required:
                                 - cel
                                 type: object
-                                description: If false, it failed and may have had effect. It is not tried again.
                               output:
                                 maxProperties: 64
                                 type: object
-                                description: What to keep as the output. Nothing else is stored.
                                 additionalProperties:
-                                  description: An entry of `output`.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                     random:
                                       maximum: 1024
                                       minimum: 8
                                       type: integer
-                                      description: 'Instead of a binding: this many random letters and digits, made once. They are sensitive.'
                                     sensitive:
                                       type: boolean
-                                      description: Store it sealed, and let it go only where a password may.
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
@@ -4856,54 +4192,43 @@ spec:
                                 maxLength: 28
                                 pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                 type: string
-                                description: 'Covers all attempts. Default: 10m; for a compensation or `verify`, the step''s.'
                               retry:
                                 properties:
                                   attempts:
                                     maximum: 1000
                                     minimum: 1
                                     type: integer
-                                    description: 'Default: 3 for a Job, and 5 for its compensation; 3 for any `verify`; otherwise until the timeout.'
                                   backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The first pause; it doubles, with jitter. Default: 5s for a Job, otherwise 1s.'
                                   max_backoff:
                                     maxLength: 28
                                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                                     type: string
-                                    description: 'The longest pause. Default: 1m.'
                                 type: object
-                                description: What to do about a transient failure.
                               happened:
                                 properties:
                                   cel:
-                                    description: A CEL expression that gives a boolean.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
                                 required:
                                 - cel
                                 type: object
-                                description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                             type: object
                             x-kubernetes-validations:
                             - message: give job, http or kubernetes
                               rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                            description: Asks "did it happen?" when the outcome is uncertain.
                           input_schema:
                             type: object
-                            description: A JSON Schema that the step's input must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           output_schema:
                             type: object
-                            description: A JSON Schema that the step's output must fit.
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
                           id:
-                            description: Unique in the saga.
                             maxLength: 63
                             pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                             type: string
@@ -4911,25 +4236,20 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
-                            description: The name of a StepDefinition, instead of a body.
                           version:
                             maxLength: 63
                             pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                             type: string
-                            description: The version of that StepDefinition.
                           when:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Skip the step unless this holds.
                           pivot:
-                            description: 'The point of no return: once this step succeeds, the run only goes forward.'
                             type: boolean
                           steps:
                             items:
@@ -4938,28 +4258,23 @@ spec:
                             maxItems: 20
                             minItems: 1
                             type: array
-                            description: A loop's body, or what `for_each` does for an item.
                           until:
                             properties:
                               cel:
-                                description: A CEL expression that gives a boolean.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                             required:
                             - cel
                             type: object
-                            description: Ends a loop; tested after each iteration.
                           max_iterations:
                             maximum: 100
                             minimum: 1
                             type: integer
-                            description: A loop that has not ended by then fails.
                           branches:
                             maxProperties: 64
                             minProperties: 1
                             type: object
-                            description: 'By name: lists of steps that run side by side.'
                             additionalProperties:
                               items:
                                 type: object
@@ -4968,47 +4283,37 @@ spec:
                               minItems: 1
                               type: array
                           items:
-                            description: The list that `for_each` goes through. Its steps see `item` and `index`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5018,52 +4323,40 @@ spec:
                             maximum: 256
                             minimum: 1
                             type: integer
-                            description: 'How many items run, or are undone, at a time. Default: 16.'
                           tolerate:
-                            description: 'How many items may fail: a count, or a share such as `5%`. Default: 0.'
                             x-kubernetes-int-or-string: true
                           result:
-                            description: What each item adds to `results`.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
@@ -5072,27 +4365,22 @@ spec:
                           spawn:
                             properties:
                               saga_name:
-                                description: The child saga.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               saga_version:
-                                description: Its version.
                                 maxLength: 63
                                 pattern: ^[0-9A-Za-z][-0-9A-Za-z.+_]*$
                                 type: string
                               items_from:
-                                description: A list of objects, each with a distinct, non-empty string `id`.
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
                               item_var:
-                                description: A second name for `$.item` in `input`.
                                 maxLength: 63
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               result_from:
-                                description: 'A path into each child''s context: its output in the join.'
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
@@ -5100,60 +4388,47 @@ spec:
                                 maximum: 256
                                 minimum: 1
                                 type: integer
-                                description: 'Default: the installation''s cap, 16 unless raised.'
                               input:
-                                description: Each child's input, from the parent's context and `$.item`.
                                 maxProperties: 64
                                 type: object
                                 additionalProperties:
-                                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                   properties:
                                     from:
                                       maxLength: 1024
                                       pattern: ^\$
                                       type: string
-                                      description: A JSONPath into the run's context. A path that can match many always gives a list.
                                     value:
-                                      description: A literal.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     cel:
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
-                                      description: A CEL expression over the run's context.
                                     template:
-                                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     secret:
                                       properties:
                                         name:
-                                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                           maxLength: 253
                                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                           type: string
                                         key:
-                                          description: The key in it.
                                           type: string
                                       required:
                                       - name
                                       - key
                                       type: object
-                                      description: The text of a Secret's key, read at each send. It is sensitive.
                                     default:
-                                      description: Used where `from` finds nothing, or `cel` gives null.
                                       x-kubernetes-preserve-unknown-fields: true
                                       nullable: true
                                     optional:
-                                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                       type: boolean
                                   type: object
                                   x-kubernetes-validations:
                                   - message: give one of from, value, cel, template or secret
                                     rule: '!(has(self.from) && has(self.cel))'
                               on_undo:
-                                description: Whether completed children are undone when the parent compensates.
                                 enum:
                                 - compensate
                                 - keep
@@ -5161,9 +4436,7 @@ spec:
                               parallelism:
                                 minimum: 1
                                 type: integer
-                                description: 'How many children run, or are undone, at a time. Default: all.'
                               allow_empty:
-                                description: Accept an empty list.
                                 type: boolean
                             required:
                             - saga_name
@@ -5171,24 +4444,19 @@ spec:
                             - items_from
                             - result_from
                             type: object
-                            description: Start one child run for each item.
                           join:
                             properties:
                               spawn_step_id:
-                                description: An earlier `spawn_sagas` step that has no other join.
                                 maxLength: 63
                                 pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
                                 type: string
                               allow_zero_success:
                                 type: boolean
-                                description: If false, fail when there were children and none completed. If true, failed children leave the run `Ready`.
                               min_success:
-                                description: Fail unless this many children, or `all`, complete.
                                 x-kubernetes-int-or-string: true
                             required:
                             - spawn_step_id
                             type: object
-                            description: Wait for the children of a spawn.
                         required:
                         - id
                         type: object
@@ -5666,36 +4934,28 @@ spec:
                     job:
                       properties:
                         image:
-                          description: The image, or a binding with `allow`, a list of permitted prefixes.
                           x-kubernetes-preserve-unknown-fields: true
                         script:
                           type: string
-                          description: Run by `sh -eu` with `pipefail`, exactly as written. `container.args` are its `$1`, `$2` and so on.
                         pipefail:
                           type: boolean
-                          description: 'Whether a pipe in `script` fails when any of its commands does. Default: true; required with `| head`.'
                         command:
                           items:
                             type: string
                           minItems: 1
                           type: array
-                          description: Run without a shell, exactly as written.
                         env_from_secret:
-                          description: 'A Secret whose keys become environment variables: a name, or a binding with `allow`.'
                           x-kubernetes-preserve-unknown-fields: true
                         container:
                           type: object
-                          description: 'Further fields of the container: `env`, `resources`, `args` and so on.'
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         pod:
                           type: object
-                          description: Further fields of the pod's spec, such as `serviceAccountName`; and `metadata`, with labels and annotations.
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-map-type: atomic
                         large:
                           type: boolean
-                          description: Allow 256 KB of input and output. The image needs `sh` and `head`.
                         success_codes:
                           items:
                             maximum: 255
@@ -5703,14 +4963,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Exit codes that mean success. Default: 0.'
                         reject_codes:
                           items:
                             maximum: 255
                             minimum: 0
                             type: integer
                           type: array
-                          description: 'Exit codes that mean "no, and I changed nothing". Default: 65.'
                       type: object
                       description: Run a Job.
                     http:
@@ -5719,79 +4977,62 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: A SagaConnection in the run's namespace.
                         service:
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
-                          description: A Service with a cluster IP in the run's namespace.
                         port:
                           maximum: 65535
                           minimum: 1
                           type: integer
-                          description: 'One of the Service''s ports. Default: 80, or 443 with `tls`.'
                         url:
                           maxLength: 2048
                           type: string
-                          description: A URL that the installation allows.
                         path:
                           maxLength: 2048
                           pattern: ^/
                           type: string
-                          description: Added to the connection, Service or URL. `{name}` stands for that binding, escaped.
                         query:
                           maxProperties: 64
                           type: object
-                          description: Parameters to add to the path. A list repeats its parameter, and an optional null is left out.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         method:
-                          description: A GET has no body.
                           enum:
                           - GET
                           - POST
@@ -5800,97 +5041,76 @@ spec:
                           - DELETE
                           type: string
                         headers:
-                          description: Further request headers.
                           maxProperties: 32
                           type: object
                           additionalProperties:
-                            description: A binding that gives one line of text.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
                                 type: string
-                                description: A literal.
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
                                 type: boolean
-                                description: The value may be missing, and the header is then left out.
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         body:
-                          description: 'Sent instead of the step''s bindings: as JSON, or a string as it is under another `Content-Type`.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -5899,96 +5119,75 @@ spec:
                         form:
                           maxProperties: 64
                           type: object
-                          description: Sent instead, as `application/x-www-form-urlencoded`. Lists and nulls are as in `query`.
                           additionalProperties:
-                            description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                             properties:
                               from:
                                 maxLength: 1024
                                 pattern: ^\$
                                 type: string
-                                description: A JSONPath into the run's context. A path that can match many always gives a list.
                               value:
-                                description: A literal.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               cel:
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
-                                description: A CEL expression over the run's context.
                               template:
-                                description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               secret:
                                 properties:
                                   name:
-                                    description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                     type: string
                                   key:
-                                    description: The key in it.
                                     type: string
                                 required:
                                 - name
                                 - key
                                 type: object
-                                description: The text of a Secret's key, read at each send. It is sensitive.
                               default:
-                                description: Used where `from` finds nothing, or `cel` gives null.
                                 x-kubernetes-preserve-unknown-fields: true
                                 nullable: true
                               optional:
-                                description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                 type: boolean
                             type: object
                             x-kubernetes-validations:
                             - message: give one of from, value, cel, template or secret
                               rule: '!(has(self.from) && has(self.cel))'
                         text:
-                          description: 'Sent instead, as it is: `text/plain`, unless a header says otherwise.'
                           properties:
                             from:
                               maxLength: 1024
                               pattern: ^\$
                               type: string
-                              description: A JSONPath into the run's context. A path that can match many always gives a list.
                             value:
-                              description: A literal.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             cel:
                               maxLength: 1024
                               minLength: 1
                               type: string
-                              description: A CEL expression over the run's context.
                             template:
-                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The text of a Secret's key, read at each send. It is sensitive.
                             default:
-                              description: Used where `from` finds nothing, or `cel` gives null.
                               x-kubernetes-preserve-unknown-fields: true
                               nullable: true
                             optional:
-                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                               type: boolean
                           type: object
                           x-kubernetes-validations:
@@ -5999,16 +5198,13 @@ spec:
                             until:
                               properties:
                                 cel:
-                                  description: A CEL expression that gives a boolean.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                               required:
                               - cel
                               type: object
-                              description: Ends the wait. It sees each answer as `result`, and the first as `result.first`.
                             every:
-                              description: The pause between polls. `Retry-After` lengthens it.
                               maxLength: 28
                               pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                               type: string
@@ -6016,53 +5212,41 @@ spec:
                               maxLength: 2048
                               pattern: ^/
                               type: string
-                              description: 'What to GET, in the place of the request''s `path`. Default: the first answer''s `Location`, or a GET''s own.'
                             with:
-                              description: More names for `path`. They see the first answer as `result`.
                               maxProperties: 64
                               type: object
                               additionalProperties:
-                                description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
                                 properties:
                                   from:
                                     maxLength: 1024
                                     pattern: ^\$
                                     type: string
-                                    description: A JSONPath into the run's context. A path that can match many always gives a list.
                                   value:
-                                    description: A literal.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   cel:
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
-                                    description: A CEL expression over the run's context.
                                   template:
-                                    description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   secret:
                                     properties:
                                       name:
-                                        description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                         maxLength: 253
                                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                         type: string
                                       key:
-                                        description: The key in it.
                                         type: string
                                     required:
                                     - name
                                     - key
                                     type: object
-                                    description: The text of a Secret's key, read at each send. It is sensitive.
                                   default:
-                                    description: Used where `from` finds nothing, or `cel` gives null.
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                                   optional:
-                                    description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
                                     type: boolean
                                 type: object
                                 x-kubernetes-validations:
@@ -6071,31 +5255,24 @@ spec:
                           required:
                           - until
                           type: object
-                          description: After the first answer, GET until the work has ended. The last answer is the result.
                         tls:
                           properties:
                             ca:
                               type: string
-                              description: PEM certificates to trust instead of the system's.
                             ca_secret:
                               properties:
                                 name:
-                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 key:
-                                  description: The key in it.
                                   type: string
                               required:
                               - name
                               - key
                               type: object
-                              description: The same, from a Secret.
                           type: object
-                          description: Call the Service over HTTPS, as `<service>.<namespace>.svc`; or trust this CA for the URL.
                         timeout:
-                          description: How long one request may take.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                           type: string
@@ -6106,14 +5283,12 @@ spec:
                             type: integer
                           minItems: 1
                           type: array
-                          description: 'Statuses that mean success. Default: 2xx, but not a web page, 207, or a 202 that says where to ask.'
                         reject_codes:
                           items:
                             maximum: 599
                             minimum: 200
                             type: integer
                           type: array
-                          description: 'Statuses that mean "no, and I changed nothing". Default: 4xx but 408, 425 and 429; for `verify`, 404 and 410.'
                       type: object
                       x-kubernetes-validations:
                       - message: give connection, service or url
@@ -6126,13 +5301,11 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: The ServiceAccount to act as, in the run's namespace.
                         on_conflict:
                           enum:
                           - fail
                           - keep
                           type: string
-                          description: 'What the undo does about a field that someone has changed since. Default: `fail`, which calls a person.'
                         apply:
                           items:
                             type: object
@@ -6141,7 +5314,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, or merge into it.
                         create:
                           items:
                             type: object
@@ -6150,7 +5322,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Create each object, which must not exist.
                         patch:
                           items:
                             type: object
@@ -6159,7 +5330,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Merge into each object, which must exist. Null removes a field.
                         delete:
                           items:
                             type: object
@@ -6168,7 +5338,6 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Delete each object that is there.
                         get:
                           items:
                             type: object
@@ -6177,24 +5346,19 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
-                          description: Read each object. For a `reason` step or a `verify`.
                         wait:
                           type: boolean
-                          description: 'Wait until each object is ready, or gone. Default: true, but for `get`.'
                         until:
                           properties:
                             cel:
-                              description: A CEL expression that gives a boolean.
                               maxLength: 1024
                               minLength: 1
                               type: string
                           required:
                           - cel
                           type: object
-                          description: Wait instead until this holds of each `object`.
                         undo_deletes_data:
                           type: boolean
-                          description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                       type: object
                     rejected:
                       properties:
