@@ -705,6 +705,57 @@ spec:
               child_only:
                 description: Only a `spawn_sagas` step may start it. Any other run ends with `CHILD_ONLY` before its first step.
                 type: boolean
+              labels:
+                maxProperties: 16
+                type: object
+                description: Labels for each run, worked out from its input when it starts.
+                additionalProperties:
+                  description: One of `from`, `value`, `cel`, `template` or `secret`. With none of them it is null.
+                  properties:
+                    from:
+                      maxLength: 1024
+                      pattern: ^\$
+                      type: string
+                      description: A JSONPath into the run's context. A path that can match many always gives a list.
+                    value:
+                      description: A literal.
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    cel:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: A CEL expression over the run's context.
+                    template:
+                      description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    secret:
+                      properties:
+                        name:
+                          description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        key:
+                          description: The key in it.
+                          type: string
+                      required:
+                      - name
+                      - key
+                      type: object
+                      description: The text of a Secret's key, read at each send. It is sensitive.
+                    default:
+                      description: Used where `from` finds nothing, or `cel` gives null.
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    optional:
+                      description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                      type: boolean
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of from, value, cel, template or secret
+                    rule: '!(has(self.from) && has(self.cel))'
               lock:
                 properties:
                   from:
@@ -2929,9 +2980,22 @@ spec:
                       x-kubernetes-map-type: atomic
                     output_schema:
                       type: object
-                      description: A JSON Schema that the step's output must fit.
+                      description: A JSON Schema that the step's output must fit. For an approval, its form.
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-map-type: atomic
+                    prompt:
+                      maxLength: 8000
+                      minLength: 1
+                      type: string
+                      description: What an approver is shown. It may hold `$[[ CEL ]]`.
+                    required:
+                      maximum: 10
+                      minimum: 1
+                      type: integer
+                      description: 'How many different people must approve. Default: 1.'
+                    not_starter:
+                      description: Whoever started the run may not approve.
+                      type: boolean
                     id:
                       description: Unique in the saga.
                       maxLength: 63
@@ -4798,6 +4862,16 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-map-type: atomic
+                          prompt:
+                            maxLength: 8000
+                            minLength: 1
+                            type: string
+                          required:
+                            maximum: 10
+                            minimum: 1
+                            type: integer
+                          not_starter:
+                            type: boolean
                           id:
                             maxLength: 63
                             pattern: ^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$
@@ -5032,23 +5106,23 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
                         - message: kind commit needs job, http or kubernetes
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
                         - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                         - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                         - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind wait needs duration or reply
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
-                        - message: 'kind approval takes only: pivot, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                        - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind approval needs timeout
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                         - message: 'kind loop takes only: max_iterations, steps, until'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind loop needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: kind loop needs until
@@ -5056,27 +5130,27 @@ spec:
                         - message: kind loop needs max_iterations
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                         - message: 'kind parallel takes only: branches, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind parallel needs branches
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                         - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind for_each needs items
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                         - message: kind for_each needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: 'kind spawn_sagas takes only: spawn'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind spawn_sagas needs spawn
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                         - message: 'kind join_sagas takes only: join, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind join_sagas needs join
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                         - message: use and version go together
                           rule: has(self.use) == has(self.version)
                         - message: 'use takes only: with, when, pivot, timeout, retry'
-                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                         - message: a pivot has no when
                           rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                       maxItems: 20
@@ -5338,23 +5412,23 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
                   - message: kind commit needs job, http or kubernetes
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
                   - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                   - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                   - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind wait needs duration or reply
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
-                  - message: 'kind approval takes only: pivot, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                  - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind approval needs timeout
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                   - message: 'kind loop takes only: max_iterations, steps, until'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind loop needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: kind loop needs until
@@ -5362,27 +5436,27 @@ spec:
                   - message: kind loop needs max_iterations
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                   - message: 'kind parallel takes only: branches, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind parallel needs branches
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                   - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind for_each needs items
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                   - message: kind for_each needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: 'kind spawn_sagas takes only: spawn'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind spawn_sagas needs spawn
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                   - message: 'kind join_sagas takes only: join, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind join_sagas needs join
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                   - message: use and version go together
                     rule: has(self.use) == has(self.version)
                   - message: 'use takes only: with, when, pivot, timeout, retry'
-                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                   - message: a pivot has no when
                     rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                   - message: a step in a loop is of kind commit, reason, wait or approval, and no pivot
@@ -6102,6 +6176,8 @@ spec:
               rule: 'self.version != oldSelf.version || (has(self.trigger) && has(self.trigger.event) ? self.trigger.event : '''') == (has(oldSelf.trigger) && has(oldSelf.trigger.event) ? oldSelf.trigger.event : '''') && (has(self.trigger) && has(self.trigger.key) ? self.trigger.key : '''') == (has(oldSelf.trigger) && has(oldSelf.trigger.key) ? oldSelf.trigger.key : '''')'
             - message: to change child_only, change version too
               rule: self.version != oldSelf.version || has(self.child_only) == has(oldSelf.child_only) && (!has(self.child_only) || (self.child_only == oldSelf.child_only || oldSelf.child_only != oldSelf.child_only))
+            - message: to change labels, change version too
+              rule: self.version != oldSelf.version || has(self.labels) == has(oldSelf.labels) && (!has(self.labels) || (self.labels == oldSelf.labels || oldSelf.labels != oldSelf.labels))
             - message: to change lock, change version too
               rule: self.version != oldSelf.version || has(self.lock) == has(oldSelf.lock) && (!has(self.lock) || (self.lock == oldSelf.lock || oldSelf.lock != oldSelf.lock))
             - message: to change timeout, change version too
@@ -6433,6 +6509,11 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic
+              started_by:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: The creator's user name, which the admission policy checks. A child has its root's.
               parent:
                 properties:
                   name:
@@ -6611,6 +6692,11 @@ spec:
               parent_trace_id:
                 type: string
                 description: On a child; also the label `parent-trace-id`.
+              labels:
+                type: object
+                description: What the definition's `labels` gave.
+                additionalProperties:
+                  type: string
               current_step:
                 type: string
                 description: The step being run or undone, or where the run stopped.
@@ -9170,27 +9256,40 @@ spec:
                 x-kubernetes-map-type: atomic
               output_schema:
                 type: object
-                description: A JSON Schema that the step's output must fit.
+                description: A JSON Schema that the step's output must fit. For an approval, its form.
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic
+              prompt:
+                maxLength: 8000
+                minLength: 1
+                type: string
+                description: What an approver is shown. It may hold `$[[ CEL ]]`.
+              required:
+                maximum: 10
+                minimum: 1
+                type: integer
+                description: 'How many different people must approve. Default: 1.'
+              not_starter:
+                description: Whoever started the run may not approve.
+                type: boolean
             required:
             - version
             type: object
             x-kubernetes-validations:
             - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, verify, with'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) == 0'
             - message: kind commit needs job, http or kubernetes
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
             - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
             - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
             - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind wait needs duration or reply
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
-            - message: 'kind approval takes only: timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+            - message: 'kind approval takes only: not_starter, output_schema, prompt, required, timeout'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind approval needs timeout
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
             - message: to change name, change version too
@@ -9227,6 +9326,12 @@ spec:
               rule: self.version != oldSelf.version || has(self.input_schema) == has(oldSelf.input_schema) && (!has(self.input_schema) || (self.input_schema == oldSelf.input_schema || oldSelf.input_schema != oldSelf.input_schema))
             - message: to change output_schema, change version too
               rule: self.version != oldSelf.version || has(self.output_schema) == has(oldSelf.output_schema) && (!has(self.output_schema) || (self.output_schema == oldSelf.output_schema || oldSelf.output_schema != oldSelf.output_schema))
+            - message: to change prompt, change version too
+              rule: self.version != oldSelf.version || has(self.prompt) == has(oldSelf.prompt) && (!has(self.prompt) || (self.prompt == oldSelf.prompt || oldSelf.prompt != oldSelf.prompt))
+            - message: to change required, change version too
+              rule: self.version != oldSelf.version || has(self.required) == has(oldSelf.required) && (!has(self.required) || (self.required == oldSelf.required || oldSelf.required != oldSelf.required))
+            - message: to change not_starter, change version too
+              rule: self.version != oldSelf.version || has(self.not_starter) == has(oldSelf.not_starter) && (!has(self.not_starter) || (self.not_starter == oldSelf.not_starter || oldSelf.not_starter != oldSelf.not_starter))
           status:
             properties:
               observedGeneration:
@@ -9610,7 +9715,11 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' lacks the RBAC verb "' + object.spec.action + '" on sagarun ' + object.spec.run
       reason: Forbidden
-    - expression: object.spec.by == request.userInfo.username
+    # `act-for` is for a service that signs people in itself, as the web UI does.
+    - expression: >-
+        object.spec.by == request.userInfo.username
+        || authorizer.group('sagaoperator.dev').resource('sagaruns').namespace(request.namespace)
+        .name(object.spec.run).check('act-for').allowed()
       messageExpression: >-
         'spec.by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden
@@ -9679,6 +9788,16 @@ spec:
       messageExpression: >-
         'only the operator may set ' + variables.claimed.join(', ')
         + '; to restore runs from a backup, ' + request.userInfo.username + ' needs the verb update on sagaruns/status'
+      reason: Forbidden
+    # Only when the run is made: the CRD makes the spec immutable, and anyone may apply it again as it is.
+    - expression: >-
+        oldObject != null || !has(object.spec.started_by) || object.spec.started_by == request.userInfo.username
+        || authorizer.group('sagaoperator.dev').resource('sagaruns').subresource('status')
+        .namespace(request.namespace).name(request.name).check('update').allowed()
+        || authorizer.group('sagaoperator.dev').resource('sagaruns')
+        .namespace(request.namespace).name(request.name).check('act-for').allowed()
+      messageExpression: >-
+        'spec.started_by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden
     # Far above what a run takes. Nearer to etcd's limit there would be no room to say so in its status.
     # Those three characters are stored as six bytes each.

@@ -17,7 +17,11 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' lacks the RBAC verb "' + object.spec.action + '" on sagarun ' + object.spec.run
       reason: Forbidden
-    - expression: object.spec.by == request.userInfo.username
+    # `act-for` is for a service that signs people in itself, as the web UI does.
+    - expression: >-
+        object.spec.by == request.userInfo.username
+        || authorizer.group('sagaoperator.dev').resource('sagaruns').namespace(request.namespace)
+        .name(object.spec.run).check('act-for').allowed()
       messageExpression: >-
         'spec.by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden

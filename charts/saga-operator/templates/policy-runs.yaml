@@ -36,6 +36,16 @@ spec:
         'only the operator may set ' + variables.claimed.join(', ')
         + '; to restore runs from a backup, ' + request.userInfo.username + ' needs the verb update on sagaruns/status'
       reason: Forbidden
+    # Only when the run is made: the CRD makes the spec immutable, and anyone may apply it again as it is.
+    - expression: >-
+        oldObject != null || !has(object.spec.started_by) || object.spec.started_by == request.userInfo.username
+        || authorizer.group('sagaoperator.dev').resource('sagaruns').subresource('status')
+        .namespace(request.namespace).name(request.name).check('update').allowed()
+        || authorizer.group('sagaoperator.dev').resource('sagaruns')
+        .namespace(request.namespace).name(request.name).check('act-for').allowed()
+      messageExpression: >-
+        'spec.started_by must be your own user name, "' + request.userInfo.username + '"'
+      reason: Forbidden
     # Far above what a run takes. Nearer to etcd's limit there would be no room to say so in its status.
     # Those three characters are stored as six bytes each.
     - expression: >-

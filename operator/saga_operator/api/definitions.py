@@ -130,6 +130,8 @@ class SagaSpec(Versioned):
     """Start runs from events, or on a schedule."""
     child_only: bool = False
     """Only a `spawn_sagas` step may start it. Any other run ends with `CHILD_ONLY` before its first step."""
+    labels: dict[str, Binding] | None = Field(default=None, max_length=limits.LABELS)
+    """Labels for each run, worked out from its input when it starts."""
     lock: Lock | None = None
     """A key that one run at a time holds in the namespace, until it is settled and no ancestor may undo it."""
     timeout: Duration | None = None

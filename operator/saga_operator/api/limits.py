@@ -16,6 +16,8 @@ ITEM_ID = 253
 KEY = 1024
 REPLY_TYPES = 8
 OBJECTS = 64
+APPROVERS = 10
+LABELS = 16
 NOTIFY = 8
 # For each entry of `notify`.
 NOTIFICATIONS_KEPT = 16
@@ -41,6 +43,7 @@ NESTING = 32
 # Short of where kube/nesting.py cuts what it reads, so that no cut definition is ever used.
 DEFINITION_NESTING = 80
 MESSAGE = 400
+PROMPT = 8_000
 
 EXPRESSION = 1024
 EXPRESSIONS = 128_000

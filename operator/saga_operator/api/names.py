@@ -45,6 +45,8 @@ ATTEMPT = f"{GROUP}/attempt"
 FENCE = f"{GROUP}/fence"  # an annotation on a Job that only holds its name
 HAS_SECRET = f"{GROUP}/has-secret"  # an annotation on a Job, while the Secret of its name may be there
 STEP_CONTAINER = "step"
+# The `started_by` of a scheduled run. Kubernetes keeps such names from people.
+SCHEDULER = "system:saga-operator:schedule"
 
 
 def digest(*parts: object) -> str:
@@ -61,6 +63,18 @@ def _joined(*parts: str) -> str:
 
 def trace_id(uid: str) -> str:
     return uid.replace("-", "")
+
+
+def run_trace_id(uid: str, child_key: str | None) -> str:
+    return child_key[:32] if child_key else trace_id(uid)
+
+
+def saga_id(saga: str, run: str, trigger_key: str | None) -> str:
+    return f"{saga}:{run if trigger_key is None else trigger_key}"
+
+
+def run_url(ui: str, namespace: str, run: str) -> str:
+    return f"{ui.rstrip('/')}/runs/{namespace}/{run}"
 
 
 def command_id(saga_id: str, trace: str, step: str, iteration: int, direction: str, redo: int = 0) -> str:

@@ -106,6 +106,15 @@ class Items(Model):
     """The bytes of the completed ones' results."""
 
 
+class Approver(Model):
+    by: str
+    """Who."""
+    note: str | None = None
+    """Why."""
+    at: datetime
+    """When."""
+
+
 class StepRecord(Model):
     id: str
     """The step."""
@@ -129,6 +138,12 @@ class StepRecord(Model):
     """Why it did not succeed."""
     note: str | None = None
     """What a person said of it."""
+    prompt: str | None = None
+    """What an approval asks."""
+    approvers: list[Approver] | None = None
+    """Those who have approved it."""
+    approved: Object | None = None
+    """While more are needed: the output that they have approved."""
     computed: Object | None = None
     """The inputs that CEL gave, kept so that every attempt and the undo get the same."""
     sealed_input: str | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from saga_operator.api import names
 from saga_operator.api.actions import Verb
 from saga_operator.api.base import Condition, Model, Name, Status, Version, rules
 from saga_operator.api.codes import Error
@@ -75,6 +76,8 @@ class RunSpec(Model):
     """Its version. Default: the highest that is active when the run starts."""
     input: Object = {}
     """`$.input` in the saga."""
+    started_by: str | None = Field(default=None, min_length=1, max_length=253)
+    """The creator's user name, which the admission policy checks. A child has its root's."""
     parent: Parent | None = None
     """Set by the operator on a child."""
     trigger: TriggeredBy | None = None
@@ -83,6 +86,12 @@ class RunSpec(Model):
     """Set by the operator on a run that a schedule started: the time that it is for."""
     test: Test | None = None
     """Set by `saga test`. It takes the RBAC verb `test`, and the namespace's label `sagaoperator.dev/test`."""
+
+    def child(self, saga: str, version: str, given: Object, parent: Parent) -> "RunSpec":
+        return RunSpec(saga_name=saga, saga_version=version, input=given, started_by=self.started_by, parent=parent)
+
+    def trace_id(self, uid: str) -> str:
+        return names.run_trace_id(uid, self.parent.start_idempotency_key if self.parent else None)
 
     def spans_trace(self, own: str) -> str:
         """The trace that holds its spans. A branch, list or item is in that of the run that its steps belong to."""
@@ -182,6 +191,8 @@ class RunStatus(Status):
     """32 hex digits; also the label `trace-id`."""
     parent_trace_id: str | None = None
     """On a child; also the label `parent-trace-id`."""
+    labels: dict[str, str] | None = None
+    """What the definition's `labels` gave."""
     current_step: str | None = None
     """The step being run or undone, or where the run stopped."""
     completed_steps: list[str] = []

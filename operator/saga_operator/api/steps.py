@@ -15,13 +15,16 @@ Kind = Literal["commit", "reason", "wait", "approval", "loop", "parallel", "for_
 SIMPLE = ("commit", "reason", "wait", "approval")
 IN_A_LOOP = f"a step in a loop is of kind {either(*SIMPLE)}, and no pivot"
 
+# What an approval adds to the output that people give it.
+APPROVAL_OUTPUT = ("by", "note", "approvers")
+
 _TASK = {"with", *EXECUTORS, *JUDGING, "reply", "timeout", "retry", "input_schema", "output_schema"}
 # What each kind of step takes, besides `id`, `kind`, `description` and `when`.
 FIELDS: dict[str, set[str]] = {
     "commit": _TASK | {"compensation", "verify", "pivot"},
     "reason": _TASK,
     "wait": {"duration", "reply", "timeout", "output_schema", *JUDGING},
-    "approval": {"timeout", "pivot"},
+    "approval": {"timeout", "pivot", "prompt", "required", "not_starter", "output_schema"},
     "loop": {"steps", "until", "max_iterations"},
     "parallel": {"branches", "timeout"},
     "for_each": {"items", "steps", "parallelism", "tolerate", "result", "timeout"},
@@ -94,7 +97,13 @@ class Body(Call):
     input_schema: Object | None = None
     """A JSON Schema that the step's input must fit."""
     output_schema: Object | None = None
-    """A JSON Schema that the step's output must fit."""
+    """A JSON Schema that the step's output must fit. For an approval, its form."""
+    prompt: str | None = Field(default=None, min_length=1, max_length=limits.PROMPT)
+    """What an approver is shown. It may hold `$[[ CEL ]]`."""
+    required: int | None = Field(default=None, ge=1, le=limits.APPROVERS)
+    """How many different people must approve. Default: 1."""
+    not_starter: bool = False
+    """Whoever started the run may not approve."""
 
 
 class Spawn(Model):

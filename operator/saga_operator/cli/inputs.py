@@ -105,17 +105,6 @@ def _file(name: str, schema: Object) -> Json:
     return document.value
 
 
-def misfit(schema: Object, given: Object) -> str | None:
-    from saga_operator.expressions import schemas
-
-    try:
-        schemas.check_schema(schema)
-    except schemas.SchemaError:
-        # The definition's fault, which its own status reports.
-        return None
-    return schemas.misfit(schema, given, "input")
-
-
 def _merged(under: Json, over: Json) -> Json:
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over

@@ -15,7 +15,7 @@ from saga_operator.engine import backward, links, notes, notifications, outcomes
 from saga_operator.engine.commands import Answer
 from saga_operator.engine.description import view_of
 from saga_operator.engine.facts import Action
-from saga_operator.engine.kinds import KINDS
+from saga_operator.engine.kinds import KINDS, approval
 from saga_operator.engine.passes import ACTIVE, Pass, error
 from saga_operator.expressions.schemas import inexact
 from saga_operator.plan import sensitive
@@ -95,8 +95,10 @@ def _unfit(this: Pass, action: Action) -> str | None:
 
 
 def _unfit_output(this: Pass, spec: ActionSpec) -> str | None:
-    record = this.state.steps[-1] if spec.action == "approve" else view.stuck(this.state)
-    if spec.action in ("approve", "skip") and not this.state.unwinding:
+    if spec.action == "approve":
+        return approval.why_not_approved(this, spec)
+    record = view.stuck(this.state)
+    if spec.action == "skip" and not this.state.unwinding:
         assert record
         this.check_output(this.plan.by_id[record.id], values.normal(spec.output or {}))
     elif spec.action == "retry" and spec.output is not None:
@@ -199,9 +201,9 @@ def _abandon(this: Pass, spec: ActionSpec) -> None:
 
 def _approve(this: Pass, spec: ActionSpec) -> None:
     record = this.state.steps[-1]
-    _settle_by_hand(record, spec)
-    data = values.normal((spec.output or {}) | {"by": spec.by, "note": spec.note})
-    this.succeed(this.plan.by_id[record.id], record, {"data": data})
+    if approval.approve(this, spec):
+        everyone = ", ".join(one.by for one in record.approvers or ())
+        _settle_by_hand(record, spec.model_copy(update={"by": everyone}))
 
 
 def _reject(this: Pass, spec: ActionSpec) -> None:

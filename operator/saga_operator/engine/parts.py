@@ -7,7 +7,7 @@ from typing import Literal
 from saga_operator.api import limits, names, values
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.records import Link, StepRecord
-from saga_operator.api.runs import Parent, RunSpec
+from saga_operator.api.runs import Parent
 from saga_operator.api.values import Json, Object
 from saga_operator.engine import echoes, outcomes, payloads, sealed
 from saga_operator.engine.commands import CreateChild
@@ -57,9 +57,7 @@ class Maker:
             tolerated=bool(of_list and self._step.fan and self._step.fan.tolerate),
         )
         given = self.context | (own or {})
-        return CreateChild(
-            link.name, RunSpec(saga_name=this.plan.name, saga_version=this.plan.version, input=given, parent=parent)
-        )
+        return CreateChild(link.name, run.spec.child(this.plan.name, this.plan.version, given, parent))
 
 
 def _with_masks(this: Pass, parts: Object) -> Object:

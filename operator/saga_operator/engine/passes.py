@@ -236,10 +236,14 @@ class Pass:
             outer = run.spec.input
             return {"input": {}} | outer | {"iteration": iteration, "steps": outer.get("steps", {}) | steps}
         saga = {"id": self.state.saga_id, "name": self.plan.name, "namespace": run.namespace}
+        link: Object = {}
+        if ui := self.facts.policy.ui_url:
+            # A notification about a child leads to where a person can act.
+            link["url"] = names.run_url(ui, run.namespace, (self.news or {}).get("child") or run.name)
         return {
             "input": self.input,
             "iteration": iteration,
-            "run": {"name": run.name, "namespace": run.namespace} | (self.news or {}),
+            "run": {"name": run.name, "namespace": run.namespace} | link | (self.news or {}),
             "saga": saga | {"trace_id": self.state.trace_id},
             "steps": steps,
         }

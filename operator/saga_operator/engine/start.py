@@ -14,13 +14,13 @@ from saga_operator.plan import inputs
 
 
 def trace_id(run: Run) -> str:
-    return run.spec.parent.start_idempotency_key[:32] if run.spec.parent else names.trace_id(run.uid)
+    return run.spec.trace_id(run.uid)
 
 
 def identify(this: Pass) -> None:
     state, run = this.state, this.facts.run
     state.format, state.phase, state.started_at = runs.FORMAT, Phase.PENDING, this.now
-    state.saga_id = f"{run.spec.saga_name}:{run.spec.trigger.key if run.spec.trigger else run.name}"
+    state.saga_id = names.saga_id(run.spec.saga_name, run.name, run.spec.trigger.key if run.spec.trigger else None)
     state.trace_id = trace_id(run)
     state.parent_trace_id = run.spec.parent.trace_id if run.spec.parent else None
 
@@ -64,11 +64,25 @@ def _admit(this: Pass) -> None:
         message = f"{plan.name} {plan.version} has child_only, so only a spawn_sagas step may start it; run its parent"
         raise SagaError(Code.CHILD_ONLY, message)
     inputs.admit(plan, spec.input, "spec.input", from_parent=spec.parent is not None)
+    this.state.labels = _labels(this) or None
+    if spec.started_by is None and (step := plan.needs_starter):
+        whose = "its root" if spec.parent else "the run"
+        message = f"{step.id} has not_starter, and {whose} has no spec.started_by; set that, as saga run does"
+        raise SagaError(Code.STARTER_UNKNOWN, message)
     if plan.lock:
         key = values.as_text(bindings.scalar("lock", plan.lock, this.context()))
         if spec.parent and key in spec.parent.locks:
             raise SagaError(Code.LOCK_HELD_BY_ANCESTOR, f"an ancestor holds {key!r} until this run has ended")
         claim_lock(this, LockClaim(key=key, since=this.now))
+
+
+def _labels(this: Pass) -> dict[str, str]:
+    given, found = this.plan.labels or {}, {}
+    for name, value in bindings.resolve_all("labels", given, this.context()).items():
+        # An empty field of a form is no reason to refuse a run.
+        if value not in (None, ""):
+            found[name] = values.as_text(bindings.as_scalar(f"labels.{name}", value))
+    return found
 
 
 def claim_lock(this: Pass, claim: LockClaim) -> None:

@@ -162,7 +162,10 @@ def resolve_all(field: str, bindings: Bindings, context: Object, *, budget: Budg
 
 
 def scalar(name: str, binding: Binding, context: Object) -> str | float | bool:
-    value = resolve(name, binding, context)
+    return as_scalar(name, resolve(name, binding, context))
+
+
+def as_scalar(name: str, value: Json) -> str | float | bool:
     if not isinstance(value, str | int | float) or value == "" or len(as_text(value)) > limits.KEY:
         raise SagaError(
             Code.INPUT_INVALID,

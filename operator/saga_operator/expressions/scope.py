@@ -141,8 +141,8 @@ class Scope:
         for name, binding in bindings.items():
             self.at(name).binding(binding)
 
-    def schema(self, schema: Object | None) -> None:
-        is_input = self.where[-1] == "input_schema"
+    def schema(self, schema: Object | None, *, is_form: bool = False) -> None:
+        is_input = is_form or self.where[-1] == "input_schema"
         if not schema or (text := "input " * is_input + values.compact(schema)) in self.tally.seen:
             return
         try:

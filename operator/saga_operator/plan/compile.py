@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from saga_operator.api import limits, values
+from saga_operator.api import labels, limits, values
 from saga_operator.api.base import either, seconds
 from saga_operator.api.bindings import JUDGING
 from saga_operator.api.definitions import Defaults, SagaSpec, StepSpec
@@ -37,6 +37,7 @@ from saga_operator.plan.resolve import own_stop, plan_step, with_overrides
 from saga_operator.plan.tasks import check_commands
 
 _TOO_LARGE = f"with catalog steps and defaults written out, is over {limits.PLAN:,} bytes"
+_NO_STARTER = "not_starter does not go with trigger.event, as nobody knows who sent an event; use required: 2"
 
 
 class UnusableError(Exception):
@@ -76,6 +77,10 @@ def compile_saga(
             scope.at("trigger").refuse("does not go with child_only: a run that a trigger starts has no parent")
         if spec.lock:
             scope.at("lock").binding(spec.lock)
+        for label, binding in (spec.labels or {}).items():
+            if why := labels.why_not_free(label):
+                scope.at("labels", label).refuse(why)
+            scope.at("labels", label).binding(binding)
         steps = [compiler.step(step, scope.at("steps", index)) for index, step in enumerate(spec.steps)]
         scope.at("output").after(*compiler.visible).bindings(spec.output)
         notify = [compiler.notify(index, one, scope.at("notify", index)) for index, one in enumerate(spec.notify or ())]
@@ -84,6 +89,7 @@ def compile_saga(
         version=spec.version,
         input_schema=spec.input_schema,
         child_only=spec.child_only or None,
+        labels=spec.labels or None,
         lock=spec.lock,
         timeout=seconds(spec.timeout) if spec.timeout else None,
         steps=steps,
@@ -165,6 +171,8 @@ class _Compiler:
         self.seen[step.id] = planned
         scope.at("when", "cel").cel(planned.when)
         self._check_undo(planned, scope)
+        if planned.not_starter and self.spec.trigger and self.spec.trigger.event:
+            scope.at("use" if step.use else "not_starter").refuse(_NO_STARTER)
         if planned.fan:
             self._fan(step, planned, planned.fan, scope)
         self.visible += [inner.id for inner in planned.within(lists=False)]
@@ -274,6 +282,8 @@ class _Compiler:
             scope.at("saga_name").refuse(str(error))
             return
         replace(scope, earlier=frozenset(child.by_id)).at("result_from").path(spawn.result_from)
+        if child.needs_starter and self.spec.trigger and self.spec.trigger.event:
+            scope.at("saga_name").refuse(f"in {child.name}, {_NO_STARTER}")
         if child.pivot and spawn.on_undo != "keep" and not self.past_pivot:
             scope.at("on_undo").refuse(f"must be keep: {child.name} has a pivot, so it cannot always be undone")
 

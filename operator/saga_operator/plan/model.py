@@ -83,6 +83,10 @@ class PlanStep(Model):
     # Of an entry of `notify`.
     at: list[Occasion] | None = None
     fan: Fan | None = None
+    # Of an approval.
+    prompt: str | None = None
+    required: int | None = None
+    not_starter: bool | None = None
 
     def within(self, *, lists: bool = True) -> Iterator["PlanStep"]:
         """Itself and the steps that it holds, at any depth. Without `lists`, only those that later steps can read."""
@@ -131,6 +135,7 @@ class Plan(Model):
     version: str
     input_schema: Object | None = None
     child_only: bool | None = None
+    labels: dict[str, Binding] | None = None
     lock: Lock | None = None
     timeout: float | None = None
     steps: list[PlanStep]
@@ -190,6 +195,11 @@ class Plan(Model):
     @cached_property
     def pivot(self) -> PlanStep | None:
         return next((step for step in self.steps if step.pivot), None)
+
+    @cached_property
+    def needs_starter(self) -> PlanStep | None:
+        """An approval that has `not_starter`."""
+        return next((step for step in self.every.values() if step.not_starter), None)
 
     @cached_property
     def reply_types(self) -> set[str]:

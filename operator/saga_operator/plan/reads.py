@@ -49,6 +49,7 @@ def expressions(plan: Plan) -> Iterator[tuple[Where, Binding]]:
     """Everything that is evaluated in the run's own context, each as a binding."""
     if plan.lock:
         yield ("spec", "lock"), plan.lock
+    yield from _named(("spec", "labels"), plan.labels or {})
     for where, step in placed_steps(plan):
         yield from of_step(where, step)
     yield from _named(("spec", "output"), plan.output)
@@ -67,8 +68,9 @@ def of_step(where: Where, step: PlanStep) -> Iterator[tuple[Where, Binding]]:
     for name, text in (("when", step.when), ("until", step.until)):
         if text:
             yield (*where, name), test(text)
-    if step.duration_from:
-        yield (*where, "duration"), Binding.model_construct(template=step.duration_from)
+    for name, text in (("duration", step.duration_from), ("prompt", step.prompt)):
+        if text:
+            yield (*where, name), Binding.model_construct(template=text)
     yield from _of_reply(where, step.reply)
     yield from _named((*where, "with"), step.bindings or {})
     yield from _of_judging(where, step.judging)

@@ -74,6 +74,9 @@ def plan_step(step: Step, body: Body, defaults: Defaults | None) -> PlanStep:
         when=step.when.cel if step.when else None,
         input_schema=body.input_schema,
         output_schema=body.output_schema,
+        prompt=body.prompt,
+        required=body.required,
+        not_starter=body.not_starter or None,
     )
     if body.executors:
         planned.task = _task(body, "forward", defaults)

@@ -26,7 +26,8 @@ def mark(plan: Plan) -> list[Problem]:
     while [step for step in steps if _spread(plan, step)]:
         pass
     problems = [problem for where, step in reads.placed_steps(plan) for problem in _check(plan, where[1:], step)]
-    outside = [(("output", name), binding) for name, binding in plan.output.items()]
+    named = (("output", plan.output), ("labels", plan.labels or {}))
+    outside = [((field, name), binding) for field, given in named for name, binding in given.items()]
     leaks = ((where, leak(plan, one)) for where, one in [*outside, *([(("lock",), plan.lock)] if plan.lock else [])])
     return problems + [Problem(where, why) for where, why in leaks if why]
 

@@ -8,7 +8,7 @@ from saga_operator.api.bindings import Bindings, Judging, Kept
 from saga_operator.api.calls import Call, Reply
 from saga_operator.api.commands import Direction
 from saga_operator.api.executors import EXECUTORS
-from saga_operator.api.steps import Body
+from saga_operator.api.steps import APPROVAL_OUTPUT, Body
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions.scope import Scope
@@ -20,7 +20,9 @@ _STEP = ("id", "iteration", "input")
 
 def check_commands(written: Body, step: PlanStep, scope: Scope) -> None:
     scope.at("input_schema").schema(step.input_schema)
-    scope.at("output_schema").schema(step.output_schema)
+    scope.at("output_schema").schema(step.output_schema, is_form=step.kind == "approval")
+    if step.kind == "approval":
+        _approval(step, scope)
     _reply(step.reply, scope.at("reply"))
     scope.at("duration").template(step.duration_from)
     if all(len(task.executors) == 1 for task in step.tasks):
@@ -41,6 +43,17 @@ def check_commands(written: Body, step: PlanStep, scope: Scope) -> None:
         _task(written.compensation, step.undo, "undo", step.task, within)
     if step.verify and written.verify:
         _task(written.verify, step.verify, "verify", step.task, following.at("verify"))
+
+
+def _approval(step: PlanStep, scope: Scope) -> None:
+    scope.at("prompt").template(step.prompt)
+    for keyword in ("properties", "required"):
+        fields = (step.output_schema or {}).get(keyword)
+        for name in APPROVAL_OUTPUT if isinstance(fields, dict | list) else ():
+            if name in (fields or ()):
+                scope.at("output_schema", keyword).refuse(f"an approval sets {name} itself; use another name")
+    if (step.output_schema or {}).get("type", "object") != "object":
+        scope.at("output_schema", "type").refuse("must be object: an approval's output has named fields")
 
 
 def _kept(step: PlanStep, scope: Scope) -> None:

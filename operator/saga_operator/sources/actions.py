@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 _REVIEW = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
+async def caller(client: Client) -> str:
+    """The user name that the API server knows this client by."""
+    review = await client.call("POST", _REVIEW, {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
+    return str(review["status"]["userInfo"]["username"])
+
+
 @dataclass(frozen=True)
 class Request:
     """The fields of a SagaAction that a person chooses."""
@@ -67,14 +73,12 @@ class StoredAction:
 class Actions:
     client: Client
     namespace: str
+    # To name anyone but itself, the client needs the RBAC verb `act-for` on the run.
     user: str
 
     @classmethod
     async def as_caller(cls, client: Client, namespace: str) -> "Actions":
-        review = await client.call(
-            "POST", _REVIEW, {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-        )
-        return cls(client, namespace, review["status"]["userInfo"]["username"])
+        return cls(client, namespace, await caller(client))
 
     async def send(self, run: ListedRun, request: Request, batch: str | None = None) -> StoredAction:
         """The action is good only for this very run, at its present stop."""

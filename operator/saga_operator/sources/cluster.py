@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from saga_operator.api import names
+from saga_operator.api.labels import value_for
 from saga_operator.api.phases import Phase
 from saga_operator.kube.api import NAMESPACES, RUNS, Kind, selector
 from saga_operator.kube.client import Client
@@ -38,10 +39,10 @@ class ClusterSource(RunSource):
         raise NoSuchRunError(namespace, name)
 
     async def each(self, wanted: RunFilter) -> AsyncIterator[StoredRun]:
-        parent = None if wanted.parent_trace_id is None else f"{names.PARENT_TRACE_ID}={wanted.parent_trace_id}"
-        labels = ",".join(filter(None, (wanted.labels, parent, None if wanted.parts else _NO_PART)))
-        async for found in self._client.each(RUNS, wanted.namespace, labels=labels, fields=_fields(wanted)):
-            yield StoredRun(found)
+        async for found in self._client.each(RUNS, wanted.namespace, labels=_labels(wanted), fields=_fields(wanted)):
+            # The API server knows nothing of keys and times.
+            if wanted.fits((run := StoredRun(found)).summary):
+                yield run
 
     async def views(self, wanted: RunFilter) -> AsyncIterator["RunView"]:
         """Each with its plan, but not its children."""
@@ -60,6 +61,12 @@ class ClusterSource(RunSource):
     async def _names(self, kind: Kind, namespace: str | None, labels: str = "") -> AsyncIterator[str]:
         async for found in self._client.each(kind, namespace, labels=labels, metadata_only=True):
             yield found["metadata"]["name"]
+
+
+def _labels(wanted: RunFilter) -> str:
+    traces = {names.TRACE_ID: wanted.trace_id, names.PARENT_TRACE_ID: wanted.parent_trace_id}
+    parts = [f"{name}={value_for(trace)}" for name, trace in traces.items() if trace is not None]
+    return ",".join([*map(str, wanted.requirements), *parts, *[_NO_PART] * (not wanted.parts)])
 
 
 def _fields(wanted: RunFilter) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from saga_operator.api import names
 from saga_operator.api.values import Json, Object
-from saga_operator.kube.api import RUNS, SAGAS, STEPS, Cluster, Kind
+from saga_operator.kube.api import SAGAS, STEPS, Cluster, Kind
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,6 @@ class StoredDefinition:
             if condition["type"] == "Ready" and condition["status"] == "False":
                 return str(condition.get("message") or condition["reason"])
         return None
-
-    def new_run(self, namespace: str, name: str | None, given: Object) -> Object:
-        meta = {"name": name} if name else {"generateName": f"{self.name[:57].rstrip('.-')}-"}
-        spec = {"saga_name": self.name, "saga_version": self.version, "input": given}
-        meta["namespace"] = namespace
-        return {"apiVersion": RUNS.api_version, "kind": RUNS.name, "metadata": meta, "spec": spec}
 
 
 async def in_cluster(cluster: Cluster, namespace: str, *kinds: Kind) -> AsyncIterator[StoredDefinition]:

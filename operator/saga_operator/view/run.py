@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from saga_operator.api import names
 from saga_operator.api.codes import Code
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import Link, StepRecord
 from saga_operator.api.runs import Effects, RunSpec, RunStatus
 from saga_operator.plan.model import Plan
-from saga_operator.view import actions, children, effects, steps
+from saga_operator.view import actions, approvals, children, effects, steps
 from saga_operator.view.actions import Offer
+from saga_operator.view.approvals import Approval
 from saga_operator.view.effects import Effect
 from saga_operator.view.steps import Period, StepView
 from saga_operator.view.summary import ListedRun
@@ -30,6 +32,7 @@ class RunView:
     # None if it has none yet, or the reader cannot get it. The steps to come are then not known.
     plan: Plan | None
     deleting: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
     # Only the operator knows these two: that it started under another UID, and a frozen plan that is gone for good.
     restored: bool = False
     lost_plan: str | None = None
@@ -49,6 +52,7 @@ class RunView:
 
     @cached_property
     def summary(self) -> ListedRun:
+        parent, trigger = self.spec.parent, self.spec.trigger
         return ListedRun(
             namespace=self.namespace,
             name=self.name,
@@ -64,6 +68,17 @@ class RunView:
             message=self.status.message,
             children=self.status.children,
             stop=self.status.stop,
+            saga_id=names.saga_id(self.spec.saga_name, self.name, trigger.key if trigger else None),
+            trace_id=self.status.trace_id or self.spec.trace_id(self.uid),
+            parent_trace_id=parent.trace_id if parent else None,
+            parent=parent.name if parent else None,
+            part=self.part,
+            started_by=self.spec.started_by,
+            labels=self.labels,
+            started=self.status.started_at,
+            stopped=self.status.stopped_at,
+            finished=self.status.finished_at,
+            abandoned=self.status.abandoned,
         )
 
     @property
@@ -159,6 +174,11 @@ class RunView:
     def offers(self) -> list[Offer]:
         """The operator still judges each action that is made."""
         return actions.offers(self)
+
+    @cached_property
+    def approval(self) -> Approval | None:
+        """The one that this very run waits at. Each of `with_descendants` may have its own."""
+        return approvals.waiting(self)
 
     @cached_property
     def children_to_resolve(self) -> list[Link]:

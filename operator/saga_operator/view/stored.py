@@ -28,6 +28,7 @@ class StoredRun:
     def summary(self) -> ListedRun:
         """Every format has these fields alike, so they are read without the models, at a fraction of the cost."""
         meta, spec, status = self.object["metadata"], self.object["spec"], self.object.get("status", {})
+        parent, key = spec.get("parent", {}), spec.get("trigger", {}).get("key")
         return ListedRun(
             namespace=intern(meta["namespace"]),
             name=meta["name"],
@@ -43,6 +44,17 @@ class StoredRun:
             message=status.get("message"),
             children=status.get("children"),
             stop=status.get("stop", 0),
+            saga_id=names.saga_id(spec["saga_name"], meta["name"], key),
+            trace_id=status.get("trace_id") or names.run_trace_id(meta["uid"], parent.get("start_idempotency_key")),
+            parent_trace_id=parent.get("trace_id"),
+            parent=parent.get("name"),
+            part=parent.get("part"),
+            started_by=spec.get("started_by"),
+            labels={intern(name): value for name, value in meta.get("labels", {}).items()},
+            started=_time(status.get("started_at")),
+            stopped=_time(status.get("stopped_at")),
+            finished=_time(status.get("finished_at")),
+            abandoned=status.get("abandoned", False),
         )
 
     @property
@@ -80,6 +92,7 @@ class StoredRun:
             # Without the other version's compensations, the plan no longer says what the run will do.
             plan=plans.get(status.plan or "") if all(map(plans.get, self.revisions)) else None,
             deleting=row.deleting,
+            labels=row.labels,
             child_runs={uid: descendants[uid].view(plans, descendants) for uid in uids},
         )
 
@@ -105,6 +118,10 @@ class StoredRun:
             first = error.errors()[0]
             why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         raise SourceError(f"cannot read run {self.summary.name}: {why}")
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
 
 
 def open_plan(frozen: str) -> "Plan | None":

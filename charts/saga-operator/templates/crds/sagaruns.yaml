@@ -71,6 +71,11 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic
+              started_by:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: The creator's user name, which the admission policy checks. A child has its root's.
               parent:
                 properties:
                   name:
@@ -249,6 +254,11 @@ spec:
               parent_trace_id:
                 type: string
                 description: On a child; also the label `parent-trace-id`.
+              labels:
+                type: object
+                description: What the definition's `labels` gave.
+                additionalProperties:
+                  type: string
               current_step:
                 type: string
                 description: The step being run or undone, or where the run stopped.

@@ -2147,27 +2147,40 @@ spec:
                 x-kubernetes-map-type: atomic
               output_schema:
                 type: object
-                description: A JSON Schema that the step's output must fit.
+                description: A JSON Schema that the step's output must fit. For an approval, its form.
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic
+              prompt:
+                maxLength: 8000
+                minLength: 1
+                type: string
+                description: What an approver is shown. It may hold `$[[ CEL ]]`.
+              required:
+                maximum: 10
+                minimum: 1
+                type: integer
+                description: 'How many different people must approve. Default: 1.'
+              not_starter:
+                description: Whoever started the run may not approve.
+                type: boolean
             required:
             - version
             type: object
             x-kubernetes-validations:
             - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, verify, with'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) == 0'
             - message: kind commit needs job, http or kubernetes
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
             - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
             - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
             - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind wait needs duration or reply
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
-            - message: 'kind approval takes only: timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+            - message: 'kind approval takes only: not_starter, output_schema, prompt, required, timeout'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind approval needs timeout
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
             - message: to change name, change version too
@@ -2204,6 +2217,12 @@ spec:
               rule: self.version != oldSelf.version || has(self.input_schema) == has(oldSelf.input_schema) && (!has(self.input_schema) || (self.input_schema == oldSelf.input_schema || oldSelf.input_schema != oldSelf.input_schema))
             - message: to change output_schema, change version too
               rule: self.version != oldSelf.version || has(self.output_schema) == has(oldSelf.output_schema) && (!has(self.output_schema) || (self.output_schema == oldSelf.output_schema || oldSelf.output_schema != oldSelf.output_schema))
+            - message: to change prompt, change version too
+              rule: self.version != oldSelf.version || has(self.prompt) == has(oldSelf.prompt) && (!has(self.prompt) || (self.prompt == oldSelf.prompt || oldSelf.prompt != oldSelf.prompt))
+            - message: to change required, change version too
+              rule: self.version != oldSelf.version || has(self.required) == has(oldSelf.required) && (!has(self.required) || (self.required == oldSelf.required || oldSelf.required != oldSelf.required))
+            - message: to change not_starter, change version too
+              rule: self.version != oldSelf.version || has(self.not_starter) == has(oldSelf.not_starter) && (!has(self.not_starter) || (self.not_starter == oldSelf.not_starter || oldSelf.not_starter != oldSelf.not_starter))
           status:
             properties:
               observedGeneration:

@@ -4,7 +4,7 @@ from saga_operator.api import limits, names, values
 from saga_operator.api.codes import Code, Error, SagaError
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import Reversible, StepRecord, Want
-from saga_operator.api.runs import Parent, RunSpec
+from saga_operator.api.runs import Parent
 from saga_operator.api.steps import Spawn as SpawnSpec
 from saga_operator.api.values import Object
 from saga_operator.engine import echoes, links, payloads, sealed, secrets, waiting
@@ -179,7 +179,7 @@ def create_children(this: Pass, record: StepRecord) -> bool:
             given = _input(spawn, context, items[link.item_id], Budget.for_one_of(len(items)))
         if hidden := {name: given.pop(name) for name in step.sealed_input or ()}:
             parent.sealed_input = sealed.for_child(this, parent.start_idempotency_key[:32], hidden)
-        spec = RunSpec(saga_name=spawn.saga_name, saga_version=spawn.saga_version, input=given, parent=parent)
+        spec = run.spec.child(spawn.saga_name, spawn.saga_version, given, parent)
         this.commands.append(CreateChild(link.name, spec))
     this.wait(record, "Spawning")
     return False

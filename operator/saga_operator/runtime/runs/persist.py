@@ -1,6 +1,7 @@
 """Stores a decision. The status is the outbox: nothing is sent that it does not already name."""
 
 from saga_operator.api import names
+from saga_operator.api.labels import value_for
 from saga_operator.api.runs import RunStatus
 from saga_operator.api.values import Object
 from saga_operator.engine.commands import Decision
@@ -52,6 +53,7 @@ async def _claim(store: Store, current: Current, plan: Plan | None, state: RunSt
     if run.deleting and not current.has_finalizer:
         return
     labels = {names.TRACE_ID: state.trace_id, names.PARENT_TRACE_ID: state.parent_trace_id}
+    labels |= {name: value_for(text) for name, text in (state.labels or {}).items()}
     changes: Object = {}
     if any(meta.get("labels", {}).get(label) != value for label, value in labels.items()):
         changes["labels"] = labels
