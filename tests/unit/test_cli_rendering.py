@@ -9,7 +9,8 @@ import pytest
 
 from saga_operator.api.runs import RunStatus
 from saga_operator.check.reader import read
-from saga_operator.cli.render import marks, objects, run_table, status_page, text, timeline
+from saga_operator.cli.render import objects, run_table, status_page, text, timeline
+from saga_operator.view import brief, history, marks
 from saga_operator.view.steps import StepState
 from saga_operator.view.stored import StoredRun
 from tests.unit.engine.harness import job, loop, pivot, plan
@@ -154,7 +155,7 @@ def test_a_loop_holds_its_iterations():
 
 def test_what_one_write_records_is_told_in_the_order_that_it_happened():
     steps = [step("poll", "SUCCEEDED", 0, 1), step("ask", "SUCCEEDED", 0, 1), step("spare", "SKIPPED", 1, 1)]
-    entries = timeline.rows(view(run(phase="RUNNING", steps=[*steps, step("last", "IN_PROGRESS", 1)])), detailed=True)
+    entries = history.rows(view(run(phase="RUNNING", steps=[*steps, step("last", "IN_PROGRESS", 1)])), detailed=True)
     told = ", ".join(f"{entry.subject} {entry.what}" for entry in entries)
     assert told == "run started, poll started, ask started, ask done, poll done, spare skipped, last started"
 
@@ -188,7 +189,9 @@ def test_users_text_stays_text_everywhere():
     )
     lines = page(root, run("c", phase="FAILED", resolve=["saga retry c"])) + table(root)
     lines += [
-        cell.plain for entry in timeline.rows(view(root), (HOSTILE,), detailed=True) for cell in entry.cells(START)
+        cell.plain
+        for entry in history.rows(view(root), (HOSTILE,), detailed=True)
+        for cell in timeline.cells(entry, START)
     ]
     assert all(line.isprintable() and not line.startswith("├─ ✓ forged") for line in lines)
     assert any(r"[red]x[/] :smile: \x1b[2J" in line for line in lines)
@@ -243,7 +246,7 @@ def test_a_tall_page_is_cut_around_the_work_and_not_around_text_that_looks_like_
     ("seconds", "shown"), [(-1, "0.0s"), (59.94, "59.9s"), (59.96, "1m00s"), (3599.6, "1h00m"), (90000, "1d01h")]
 )
 def test_spans(seconds, shown):
-    assert text.span(seconds) == shown
+    assert brief.span(seconds) == shown
 
 
 def changed(name, did="created", **fields):

@@ -69,8 +69,9 @@ def _finding(finding: Finding) -> str:
     return f"{_plain(finding.file)}:{finding.line}: {severity}: {_plain(rest)}"
 
 
-def _table(rehearsal: Rehearsal) -> Iterator[str]:
-    rows: list[tuple[str, ...]] = [("STEP", "IF IT", "THE RUN ENDS", "UNDONE, IN ORDER", "STAYS BEHIND")]
+def rows_of(rehearsal: Rehearsal) -> list[tuple[str, ...]]:
+    """The step, what befalls it, the run's end, what is undone, and what stays. Only a step's first row names it."""
+    rows: list[tuple[str, ...]] = []
     for step, cases in groupby(rehearsal.cases, lambda case: case.step):
         # Cases that end alike share a row.
         alike: dict[tuple[str, ...], list[Case]] = {}
@@ -78,15 +79,24 @@ def _table(rehearsal: Rehearsal) -> Iterator[str]:
             alike.setdefault(_cells(case.ending), []).append(case)
         lines = [(events, *cells) for cells, similar in alike.items() for events in _either(similar)]
         rows += [("" if index else step or "(run)", *line) for index, line in enumerate(lines)]
+    return rows
+
+
+def notes_of(rehearsal: Rehearsal) -> list[str]:
+    kept = dict.fromkeys((left.step, left.note) for case in rehearsal.cases for left in case.ending.left if left.note)
+    notes = rehearsal.steering + [f"{step} is kept: {note}" for step, note in kept]
+    notes += [f"not reached: {', '.join(rehearsal.not_reached)}"] if rehearsal.not_reached else []
+    return notes
+
+
+def _table(rehearsal: Rehearsal) -> Iterator[str]:
+    rows = [("STEP", "IF IT", "THE RUN ENDS", "UNDONE, IN ORDER", "STAYS BEHIND"), *rows_of(rehearsal)]
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
     for row in rows:
         padded = [cell.ljust(width) for cell, width in zip(row, [*widths, 0], strict=True)]
         padded[2] = click.style(padded[2], fg="red" if row[2] == _NOT_READY else _COLOURS.get(row[2]))
         yield "  " + "  ".join(padded)
-    kept = dict.fromkeys((left.step, left.note) for case in rehearsal.cases for left in case.ending.left if left.note)
-    notes = rehearsal.steering + [f"{step} is kept: {note}" for step, note in kept]
-    notes += [f"not reached: {', '.join(rehearsal.not_reached)}"] if rehearsal.not_reached else []
-    yield from (f"  * {_plain(note)}" for note in notes)
+    yield from (f"  * {_plain(note)}" for note in notes_of(rehearsal))
 
 
 def _either(cases: list[Case]) -> list[str]:

@@ -1,6 +1,5 @@
 """A run's input or a step's output, from the command line."""
 
-import json
 import re
 from collections.abc import Iterable
 
@@ -8,14 +7,10 @@ import click
 
 from saga_operator.api import limits, values
 from saga_operator.api.values import Json, Object
-from saga_operator.expressions import numbers
+from saga_operator.check.given import from_json, typed
 from saga_operator.expressions.schema_parts import types_at
 
 _PAIR = re.compile(r"([\w-]+(?:\.[\w-]+)*)(:?=)(.*)", re.DOTALL)
-
-
-class _NotJsonError(ValueError):
-    pass
 
 
 def gather(flag: str, words: Iterable[str], schema: Object | None = None) -> Object:
@@ -32,51 +27,14 @@ def gather(flag: str, words: Iterable[str], schema: Object | None = None) -> Obj
 def _object(word: str, schema: Object) -> Object:
     if pair := _PAIR.fullmatch(word):
         keys = tuple(pair[1].split("."))
-        value = _json(pair[3]) if pair[2] == ":=" else _typed(pair[3], types_at(schema, keys))
+        value = from_json(pair[3]) if pair[2] == ":=" else typed(pair[3], types_at(schema, keys))
         for key in reversed(keys):
             value = {key: value}
     else:
-        value = _json(word) if word.lstrip().startswith(("{", "[")) else _file(word.removeprefix("@"), schema)
+        value = from_json(word) if word.lstrip().startswith(("{", "[")) else _file(word.removeprefix("@"), schema)
     if not isinstance(value, dict):
         raise ValueError("must be an object, with keys and values")
     return value
-
-
-def _json(text: str) -> Json:
-    try:
-        return json.loads(text, parse_int=_number, parse_float=_number, object_pairs_hook=_members)
-    except json.JSONDecodeError as error:
-        raise _NotJsonError(f"not JSON: {error}") from None
-
-
-def _number(written: str) -> Json:
-    from saga_operator.check.scalars import is_exact, sent
-
-    value = sent(values.integer(written) if written.lstrip("-").isdigit() else float(written))
-    if isinstance(value, str) or numbers.rounded(value) is not None:
-        raise ValueError(f"{values.clip(written, 60)}: {numbers.TOO_LONG}")
-    if not is_exact(written, value):
-        raise ValueError(f"{values.clip(written, 60)} would be stored as {value}; write it as a string")
-    return value
-
-
-def _members(pairs: list[tuple[str, Json]]) -> Object:
-    members: Object = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"{key} is given twice")
-        members[key] = value
-    return members
-
-
-def _typed(text: str, types: list[str]) -> Json:
-    """A string, unless the schema rules that out: 007 and 1.10 are never guessed to be numbers."""
-    if not types or "string" in types:
-        return text
-    try:
-        return _json(text)
-    except _NotJsonError:
-        raise ValueError(f"the saga's input_schema wants {' or '.join(types)} here") from None
 
 
 def _file(name: str, schema: Object) -> Json:
@@ -88,7 +46,7 @@ def _file(name: str, schema: Object) -> Json:
         if len(data) > limits.INPUT_FILE:
             raise ValueError(f"is over {limits.INPUT_FILE:,} bytes; pass a reference in place of the data")
         if (text := decode(data, name)).strip() and looks_like_json(text, name):
-            return _json(text)
+            return from_json(text)
         documents = read(data, name, limits.RUN_INPUT // 2)
     except OSError as error:
         raise ValueError(f"{error.strerror}; give a file, a JSON object or key=value") from None

@@ -15,6 +15,7 @@ from saga_operator.cli.session import Session
 from saga_operator.cli.watch import warning_of_outages
 from saga_operator.kube.api import ApiError
 from saga_operator.sources.following import FollowedRun
+from saga_operator.view import history
 from saga_operator.view.lists import MANY, Picking
 from saga_operator.view.run import RunView
 from saga_operator.view.stored import StoredRun
@@ -92,16 +93,18 @@ class _Lines:
     def print_new(self, root: RunView) -> None:
         new = []
         for items, run in _worth_lines(root):
-            new += [row for row in timeline.rows(run, items, detailed=True) if row[:3] not in self.printed]
+            new += [row for row in history.rows(run, items, detailed=True) if row[:3] not in self.printed]
             status = run.status
             tallies = (one.link.tally for step in run.executions if step.current for one in step.children)
             wait = None if run.summary.ended else next(filter(None, tallies), status.message)
             if wait and status.updated_at and self._waits.get(run.uid) != wait:
-                subject = timeline.subject(items, status.current_step)
-                new.append(timeline.Line(status.updated_at, subject, status.reason or "", "", wait))
+                subject = history.subject(items, status.current_step)
+                new.append(history.Line(status.updated_at, subject, status.reason or "", "", wait))
             self._waits[run.uid] = wait
         self.printed.update(row[:3] for row in new)
-        output.show(Text("  ").join(row.cells(root.period.start)) for row in sorted(new, key=lambda row: row.at))
+        output.show(
+            Text("  ").join(timeline.cells(row, root.period.start)) for row in sorted(new, key=lambda row: row.at)
+        )
 
 
 def _worth_lines(root: RunView) -> list[tuple[tuple[str, ...], RunView]]:

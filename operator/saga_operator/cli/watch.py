@@ -8,9 +8,9 @@ import click
 
 from saga_operator.cli.options import EXITS, GaveUpError
 from saga_operator.cli.render import objects, output
-from saga_operator.cli.render.text import span
 from saga_operator.cli.session import Session
 from saga_operator.sources.following import FollowedRun
+from saga_operator.view.brief import span
 from saga_operator.view.stored import StoredRun
 from saga_operator.view.summary import ListedRun
 

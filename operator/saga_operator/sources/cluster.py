@@ -39,9 +39,10 @@ class ClusterSource(RunSource):
         raise NoSuchRunError(namespace, name)
 
     async def each(self, wanted: RunFilter) -> AsyncIterator[StoredRun]:
+        # What the API server cannot select by.
+        rest = RunFilter(key=wanted.key, since=wanted.since, until=wanted.until)
         async for found in self._client.each(RUNS, wanted.namespace, labels=_labels(wanted), fields=_fields(wanted)):
-            # The API server knows nothing of keys and times.
-            if wanted.fits((run := StoredRun(found)).summary):
+            if rest.fits((run := StoredRun(found)).summary):
                 yield run
 
     async def views(self, wanted: RunFilter) -> AsyncIterator["RunView"]:

@@ -28,7 +28,7 @@ class StoredRun:
     def summary(self) -> ListedRun:
         """Every format has these fields alike, so they are read without the models, at a fraction of the cost."""
         meta, spec, status = self.object["metadata"], self.object["spec"], self.object.get("status", {})
-        parent, key = spec.get("parent", {}), spec.get("trigger", {}).get("key")
+        parent, key = spec.get("parent") or {}, (spec.get("trigger") or {}).get("key")
         return ListedRun(
             namespace=intern(meta["namespace"]),
             name=meta["name"],

@@ -1,13 +1,15 @@
 """A view in the words of `status.message` and `status.resolve`. Nothing reads these back."""
 
 from collections.abc import Container
+from datetime import datetime
 
 from saga_operator.api import values
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import FATES
-from saga_operator.api.runs import RunStatus
+from saga_operator.api.runs import Parent, RunStatus
 from saga_operator.view import children
 from saga_operator.view.actions import Offer
+from saga_operator.view.brief import span
 from saga_operator.view.run import RunView
 
 _NAMED, _LOOKED_AT = 3, 5
@@ -66,3 +68,24 @@ def resolve(run: RunView, seen: Container[str] = ()) -> list[str]:
     unseen = [link for link in run.children_to_resolve if link.name not in seen]
     looks = [f"saga status {link.name} -n {run.namespace}" for link in unseen[:_LOOKED_AT]]
     return looks + [command(run, offer) for offer in (run.offers if run.phase == Phase.FAILED else ())]
+
+
+def how_long(run: RunView, now: datetime) -> str:
+    """And what its phase alone does not tell."""
+    summary, (start, end) = run.summary, run.period
+    remarks = {
+        "not Ready": summary.not_ready,
+        "not settled": run.status.unsettled_children,
+        "abandoned": run.status.abandoned,
+        "being deleted": run.deleting,
+    }
+    took = f"{'after' if summary.ended else 'for'} {span(((end or now) - start).total_seconds())}"
+    return ", ".join([took, *(remark for remark, holds in remarks.items() if holds)])
+
+
+def role(parent: Parent) -> str:
+    """What a child is to its parent."""
+    if parent.part is None:
+        return f"for item {parent.item_id}"
+    what = "the list" if parent.part == "list" else f"{parent.part} {parent.item_id}"
+    return f"as {what} of {parent.step}"

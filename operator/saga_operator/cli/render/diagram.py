@@ -2,22 +2,20 @@
 
 import re
 from functools import reduce
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from saga_operator.api.codes import Code
 from saga_operator.api.phases import Phase
 from saga_operator.api.values import Object
-from saga_operator.cli.render.marks import LOOKS
-from saga_operator.cli.render.output import phase_colour
 from saga_operator.cli.render.text import one_line
-from saga_operator.executors.rules import rules_of
-from saga_operator.executors.tasks import Task
-from saga_operator.plan.model import Fan, Plan, PlanStep
+from saga_operator.plan.model import Plan, PlanStep
+from saga_operator.view import outline
+from saga_operator.view.brief import phase_colour
+from saga_operator.view.marks import LOOKS
 from saga_operator.view.run import RunView
 from saga_operator.view.steps import StepState
 
 _SHAPES = {"reason": "()", "approval": "{{}}", "wait": "[//]", "spawn_sagas": "[[]]", "join_sagas": "[[]]"}
-_OUTLINED = 4
 _FILLS = {
     "green": "fill:#d3f0d8,stroke:#2c8a3e,color:#000",
     "yellow": "fill:#fdf0c8,stroke:#b8860b,color:#000",
@@ -36,70 +34,12 @@ def _label(*lines: str) -> str:
     return '"' + "<br>".join(special.sub(lambda found: f"#{ord(found[0])};", text) for text in texts) + '"'
 
 
-def _keeps(step: PlanStep) -> bool:
-    return bool(step.spawn.on_undo == "keep" if step.spawn else step.kept and not step.undo)
-
-
-def _outline(task: Task | None) -> list[str]:
-    lines = rules_of(task).outline if task else []
-    return lines if len(lines) <= _OUTLINED else [*lines[: _OUTLINED - 1], f"and {len(lines) - _OUTLINED + 1} more"]
-
-
-def _with_effect(step: PlanStep) -> str:
-    """The way that it fails when it may have had effect."""
-    rules = rules_of(step.task) if step.task else None
-    return f"fails, or {rules.faults.silence}" if rules and rules.notes_first else "uncertain"
-
-
-def _undo_words(step: PlanStep) -> list[str]:
-    """How the step is taken back; empty if there is nothing to take back."""
-    if step.undo:
-        return [f"undo {step.id}", *["automatic"] * step.undoes_itself, *_outline(step.undo)]
-    if step.kept:
-        return [f"keep {step.id}", step.kept]
-    if step.spawn:
-        return [f"{'keep' if _keeps(step) else 'undo'} the children of {step.id}"]
-    if step.fan:
-        how = "each branch, side by side" if step.kind == "parallel" else "each item, from the last"
-        return [f"undo {step.id}", how] if any(map(_undo_words, chain(*step.fan.branches.values()))) else []
-    inner = [words[0] for words in map(_undo_words, reversed(step.body)) if words]
-    return [f"each iteration of {step.id}, newest first", *inner] if inner else []
-
-
-def _of_list(fan: Fan | None) -> list[str]:
-    if not (fan and (fan.items or fan.listed)):
-        return []
-    source = fan.items and (fan.items.from_ or fan.items.cel)
-    return [
-        f"for each of {source}" if source else "for each item",
-        f"{fan.parallelism} at a time" if fan.parallelism else "",
-        f"tolerates {fan.tolerate}" if fan.tolerate else "",
-    ]
-
-
 def _schedule(trigger: Object | None, run: RunView | None) -> list[str]:
     if run and run.spec.scheduled_at:
         return ["schedule", f"{run.spec.scheduled_at:%Y-%m-%d %H:%M} UTC"]
     if trigger and trigger.get("schedule"):
         return ["schedule", trigger["schedule"], trigger.get("time_zone") or "UTC"]
     return []
-
-
-def _details(step: PlanStep) -> list[str]:
-    traits: list[str] = [step.kind] * (step.kind in ("reason", "approval", "wait"))
-    traits += ["no executor"] * (step.kind == "reason" and not step.task)
-    traits += ["pivot"] * step.pivot + ["with verify"] * bool(step.verify)
-    judging = step.judging_of("forward")
-    return [
-        ", ".join(traits),
-        *_outline(step.task),
-        f"spawns {step.spawn.saga_name} {step.spawn.saga_version}" if step.spawn else "",
-        f"joins {step.join.spawn_step_id}" if step.join else "",
-        *_of_list(step.fan),
-        f"when {step.when}" if step.when else "",
-        f"rejected if {judging.rejected.cel}" if judging and judging.rejected else "",
-        f"succeeds if {judging.succeeded.cel}" if judging and judging.succeeded else "",
-    ]
 
 
 class Diagram:
@@ -155,8 +95,8 @@ class Diagram:
     def _step(self, step: PlanStep) -> str:
         node, (state, colour) = self._ids[step.id], self._state(step)
         if not (step.body or step.fan):
-            return self._node(node, [step.id, *_details(step), state], _SHAPES.get(step.kind, "[]"), colour)
-        title = ", ".join(filter(None, (step.id, *_details(step))))
+            return self._node(node, [step.id, *outline.details(step), state], _SHAPES.get(step.kind, "[]"), colour)
+        title = ", ".join(filter(None, (step.id, *outline.details(step))))
         self._nodes.append(
             f"subgraph {node} [{_label(title, state) if step.fan else _label(', '.join(filter(None, (title, state))))}]"
         )
@@ -194,7 +134,7 @@ class Diagram:
         for number, entry in enumerate(self._plan.notify or ()):
             words = [
                 f"notify at {', '.join(entry.at or ())}",
-                *_outline(entry.task),
+                *outline.of_task(entry.task),
                 f"when {entry.when}" if entry.when else "",
             ]
             node = self._node(f"n{number}", words, "[//]")
@@ -206,7 +146,7 @@ class Diagram:
         steps = self._plan.steps
         pivot = next((index for index, step in enumerate(steps) if step.pivot), len(steps))
         later = [step for top in steps[pivot:] for step in top.within()]
-        reversible = all(_undo_words(step) for step in later if step.kind == "commit")
+        reversible = all(outline.undo_words(step) for step in later if step.kind == "commit")
         back = self._end(Phase.COMPENSATED)
         for index, step in enumerate(steps):
             node, before, commits = self._ids[step.id], back, step.kind == "commit"
@@ -217,13 +157,15 @@ class Diagram:
                 continue
             self._edge(node, back if step.body or step.fan else before, "rejected" if commits else "fails", dotted=True)
             if commits:
-                self._edge(node, self._end(Phase.FAILED) if index == pivot else back, _with_effect(step), dotted=True)
+                self._edge(
+                    node, self._end(Phase.FAILED) if index == pivot else back, outline.with_effect(step), dotted=True
+                )
         if reversible:
             self._edge(Phase.COMPLETED, back, "saga undo", dotted=True)
 
     def _undo(self, step: PlanStep, then: str) -> str:
         """Where the way back begins that takes the step back, and goes on at `then`."""
-        if not (words := _undo_words(step)):
+        if not (words := outline.undo_words(step)):
             return then
         node = self._node(f"u{self._ids[step.id]}", words, "()", "dim" if self._run else "yellow")
         if step.fan:
@@ -232,7 +174,7 @@ class Diagram:
                     self._edge(node, first)
             return node
         self._edge(node, then)
-        if not _keeps(step):
+        if not outline.keeps(step):
             self._edge(node, self._end(Phase.FAILED), dotted=True)
         return node
 

@@ -7,24 +7,10 @@ from typing import TYPE_CHECKING
 import click
 from rich.text import Text
 
-from saga_operator.api.phases import Phase
 from saga_operator.cli.render.text import inert, one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-_COLOURS = {
-    Phase.PENDING: "cyan",
-    Phase.RUNNING: "cyan",
-    Phase.COMPENSATING: "yellow",
-    Phase.COMPLETED: "green",
-    Phase.COMPENSATED: "yellow",
-    Phase.FAILED: "red",
-}
-
-
-def phase_colour(phase: Phase, not_ready: bool = False) -> str:
-    return "red" if not_ready else _COLOURS[phase]
 
 
 def line(*parts: str | tuple[str, str]) -> Text:

@@ -7,7 +7,8 @@ from itertools import chain, islice
 from rich.text import Text
 
 from saga_operator.cli.render import output
-from saga_operator.cli.render.text import age, inert, one_line
+from saga_operator.cli.render.text import inert, one_line
+from saga_operator.view.brief import age, phase_colour
 from saga_operator.view.summary import ListedRun
 
 _HEADINGS = ("NAMESPACE", "NAME", "SAGA", "VERSION", "PHASE", "STEP", "CHILDREN", "AGE")
@@ -37,7 +38,7 @@ def lines(
         yield Text(pattern.format(*_HEADINGS[first:]) + "REASON", "bold")
     for run in runs:
         text = Text(inert(pattern.format(*_cells(run, now)[first:])) + _reason(run))
-        text.stylize(output.phase_colour(run.phase, run.not_ready), starts[0], starts[0] + len(run.phase))
+        text.stylize(phase_colour(run.phase, run.not_ready), starts[0], starts[0] + len(run.phase))
         if room:
             text.truncate(room, overflow="ellipsis")
         yield text

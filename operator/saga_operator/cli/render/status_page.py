@@ -8,17 +8,18 @@ from rich.text import Text
 from saga_operator.api.codes import Code, Error
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import FATES
-from saga_operator.api.runs import Parent
-from saga_operator.cli.render import timeline
-from saga_operator.cli.render.marks import said
+from saga_operator.cli.render import timeline, tree
 from saga_operator.cli.render.objects import as_json
-from saga_operator.cli.render.output import columns, line, phase_colour
-from saga_operator.cli.render.text import one_line, span, wrapped
-from saga_operator.cli.render.tree import Tree
+from saga_operator.cli.render.output import columns, line
+from saga_operator.cli.render.text import one_line, wrapped
 from saga_operator.view import wording
 from saga_operator.view.actions import Offer
+from saga_operator.view.brief import phase_colour
+from saga_operator.view.history import rows as history_of
+from saga_operator.view.marks import said
 from saga_operator.view.run import RunView
 from saga_operator.view.steps import StepState
+from saga_operator.view.tree import Tree
 
 # With these, the note of the undo that failed is the run's message.
 _UNDO_FAILURES = (
@@ -57,26 +58,18 @@ def page(
     warning: str | None = None,
 ) -> Page:
     heading = [verdict(run, now), *([line((one_line(warning), "bold red"))] if warning else []), *_fields(run, width)]
-    tree, at_work = Tree(run, now, everything).lines(width)
-    parts = [heading, tree, _history(run) if history else [], _effects(run), _notifications(run), *_commands(run)]
+    steps, at_work = tree.lines(Tree(run, now, everything), width)
+    parts = [heading, steps, _history(run) if history else [], _effects(run), _notifications(run), *_commands(run)]
     lines = [one for part in parts if part for one in (Text(), *part)][1:]
     return Page(lines, None if at_work is None else len(heading) + 1 + at_work)
 
 
 def verdict(run: RunView, now: datetime) -> Text:
-    summary, (start, end) = run.summary, run.period
-    remarks = {
-        "not Ready": summary.not_ready,
-        "not settled": run.status.unsettled_children,
-        "abandoned": run.status.abandoned,
-        "being deleted": run.deleting,
-    }
-    took = f"{'after' if summary.ended else 'for'} {span(((end or now) - start).total_seconds())}"
     return line(
         (run.name, "bold"),
         "  ",
-        (run.phase, f"bold {phase_colour(run.phase, summary.not_ready)}"),
-        "  " + ", ".join([took, *(remark for remark, holds in remarks.items() if holds)]),
+        (run.phase, f"bold {phase_colour(run.phase, run.summary.not_ready)}"),
+        "  " + wording.how_long(run, now),
     )
 
 
@@ -97,7 +90,7 @@ def _fields(run: RunView, width: int | None) -> list[Text]:
     at_list = any(child.part == "list" and not child.summary.ended for child in run.child_runs.values())
     fields = {
         "Saga": f"{summary.saga} {summary.version}".rstrip() + f", in namespace {run.namespace}",
-        "Parent": parent and _parent(parent),
+        "Parent": parent and f"{parent.name}, {wording.role(parent)}",
         "Due": run.spec.scheduled_at and f"{run.spec.scheduled_at:%Y-%m-%d %H:%M:%S} UTC, by its schedule",
         "Started": status.started_at and f"{status.started_at:%Y-%m-%d %H:%M:%S} UTC",
         "Trace": status.trace_id,
@@ -116,13 +109,6 @@ def _fields(run: RunView, width: int | None) -> list[Text]:
         for index, part in enumerate(wrapped(one_line(value), width and width - 10))
     ]
     return columns(rows)
-
-
-def _parent(parent: Parent) -> str:
-    if parent.part is None:
-        return f"{parent.name}, for item {parent.item_id}"
-    what = "the list" if parent.part == "list" else f"{parent.part} {parent.item_id}"
-    return f"{parent.name}, as {what} of {parent.step}"
 
 
 def _in_full(error: Error) -> str:
@@ -144,7 +130,7 @@ def _short(text: str) -> str:
 
 
 def _history(run: RunView) -> list[Text]:
-    rows = [row.cells(run.period.start) for row in timeline.rows(run)]
+    rows = [timeline.cells(row, run.period.start) for row in history_of(run)]
     return [line(("Timeline", "bold")), *columns(rows)] if rows else []
 
 

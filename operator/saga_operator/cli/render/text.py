@@ -1,4 +1,4 @@
-"""Other people's text, made safe for a terminal; and times, made short."""
+"""Other people's text, made safe for a terminal."""
 
 import re
 import textwrap
@@ -22,20 +22,3 @@ def wrapped(text: str, width: int | None) -> list[str]:
         if width
         else lines
     )
-
-
-def span(seconds: float) -> str:
-    seconds = max(0, seconds)
-    if seconds < 59.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
-
-
-def age(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(0, int(seconds))}s"

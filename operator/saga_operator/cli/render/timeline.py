@@ -1,57 +1,16 @@
 """A run's timeline as rows of text."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from rich.text import Text
 
-from saga_operator.cli.render.marks import LOOKS
-from saga_operator.cli.render.output import line, phase_colour
-from saga_operator.cli.render.text import one_line, span
-from saga_operator.view import timeline as told
-from saga_operator.view.run import RunView
+from saga_operator.cli.render.output import line
+from saga_operator.cli.render.text import one_line
+from saga_operator.view.brief import span
+from saga_operator.view.history import Line
 
 
-class Line(NamedTuple):
-    at: datetime
-    subject: str
-    what: str
-    colour: str = ""
-    detail: str = ""
-
-    def cells(self, origin: datetime) -> list[Text]:
-        offset = "+" + span((self.at - origin).total_seconds())
-        what = line((self.what, self.colour), f": {one_line(self.detail)}" if self.detail else "")
-        return [line((f"{offset:>8}", "dim")), line(self.subject), what]
-
-
-def subject(items: tuple[str, ...], step: str | None = None) -> str:
-    return "/".join((*items, step) if step else items) or "run"
-
-
-def rows(run: RunView, items: tuple[str, ...] = (), *, detailed: bool = False) -> list[Line]:
-    """`items` lead to a descendant. With `detailed` there are starts and messages too, for where no tree is shown."""
-    return [row for entry in told.timeline(run) if (row := _row(entry, items, detailed))]
-
-
-def _row(entry: told.Entry, items: tuple[str, ...], detailed: bool) -> Line | None:
-    match entry:
-        case told.RunStarted(at):
-            # A child is made well before it is let run.
-            return None if items else Line(at, subject(items), "started")
-        case told.ActionApplied(at, action):
-            return Line(at, subject(items), f"{action.action} by {action.by}", "bold", action.note or "")
-        case told.StepStarted(at, step):
-            return Line(at, subject(items, step), "started", "dim") if detailed else None
-        case told.StepEnded(at, step, state, error, may_have_had_effect):
-            what = state + (", and may have had effect" if may_have_had_effect else "")
-            return Line(
-                at, subject(items, step), what, LOOKS[state].colour, error.message if error and detailed else ""
-            )
-        case told.UndoStarted(at, step):
-            return Line(at, subject(items, step), "undoing", "dim") if detailed else None
-        case told.UndoEnded(at, step, state, note):
-            return Line(at, subject(items, step), state, LOOKS[state].colour, note or "")
-        case told.RunEnded(at, phase, not_ready):
-            what = f"{phase}, not Ready" if not_ready else phase
-            return Line(at, subject(items), what, f"bold {phase_colour(phase, not_ready)}")
+def cells(row: Line, origin: datetime) -> list[Text]:
+    offset = "+" + span((row.at - origin).total_seconds())
+    what = line((row.what, row.colour), f": {one_line(row.detail)}" if row.detail else "")
+    return [line((f"{offset:>8}", "dim")), line(row.subject), what]

@@ -1,178 +1,51 @@
-"""A run's steps and children as a tree, each with its time and its place on a common clock."""
+"""A run's tree in a terminal, each step with its time and its place on a common clock."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import groupby
 
 from rich.text import Text
 
-from saga_operator.api import ranges
-from saga_operator.api.phases import Phase
-from saga_operator.api.values import clip, compact
-from saga_operator.cli.render.changes import Told, repeats, told
-from saga_operator.cli.render.marks import AT_WORK, LOOKS, Look, said
-from saga_operator.cli.render.output import columns, line, phase_colour
-from saga_operator.cli.render.text import one_line, span, wrapped
-from saga_operator.view import lists
-from saga_operator.view.children import ChildView, all_links
-from saga_operator.view.run import RunView
-from saga_operator.view.steps import Period, StepState, StepView
+from saga_operator.cli.render.output import columns, line
+from saga_operator.cli.render.text import wrapped
+from saga_operator.view.brief import AT_WORK, span
+from saga_operator.view.changes import Told
+from saga_operator.view.tree import Interval, Node, Tree
 
 _BAR = 24
-_CHILDREN_SHOWN = 12
-_MARKS = {Phase.COMPLETED: "✓", Phase.COMPENSATED: "←", Phase.FAILED: "✗", Phase.PENDING: "○"}
-_MORE = Look("…", "", "dim")
-
-Interval = tuple[float, float]
 
 
-@dataclass
-class Node:
-    name: str
-    look: Look
-    forward: Interval | None = None
-    undo: Interval | None = None
-    failed: bool = False
-    facts: list[str] = field(default_factory=list)
-    notes: list[tuple[str, str]] = field(default_factory=list)
-    changes: list[Told] = field(default_factory=list)
-    below: list["Node"] = field(default_factory=list)
+def lines(tree: Tree, width: int | None = None) -> tuple[list[Text], int | None]:
+    """And the last of them that is at work."""
+    walked = list(_walk(tree.nodes(), ""))
+    times = [time for node, *_ in walked for interval in (node.forward, node.undo) if interval for time in interval]
+    clock = tree.root.period.start.timestamp(), max(times, default=0)
+    rows = [_cells(node, branch) for node, branch, _ in walked]
+    drawn = columns(rows)
+    room = min(_BAR, width - 2 - max((one.cell_len for one in drawn), default=0)) if width else _BAR
+    if room >= _BAR // 3:
+        bars = [_bar(node, clock, room) for node, *_ in walked]
+        drawn = columns([[*row[:-1], bar, row[-1]] for row, bar in zip(rows, bars, strict=True)])
+    found: list[Text] = []
+    at_work = None
+    for first, (node, _, stem) in zip(drawn, walked, strict=True):
+        at_work = len(found) if node.look.mark == AT_WORK else at_work
+        found.append(first)
+        for note, colour, inner in (*node.changes, *(Told(*note) for note in _notes(node, tree.everything))):
+            found += _noted(stem + ("│ " if node.below else "  ") + "  " * inner, note, colour, width)
+    return found, at_work
 
 
-@dataclass
-class Tree:
-    root: RunView
-    now: datetime
-    everything: bool = False
-
-    def lines(self, width: int | None = None) -> tuple[list[Text], int | None]:
-        """And the last of them that is at work."""
-        walked = list(_walk(self._steps(self.root), ""))
-        times = [time for node, *_ in walked for interval in (node.forward, node.undo) if interval for time in interval]
-        clock = self.root.period.start.timestamp(), max(times, default=0)
-        rows = [_cells(node, branch) for node, branch, _ in walked]
-        drawn = columns(rows)
-        room = min(_BAR, width - 2 - max((one.cell_len for one in drawn), default=0)) if width else _BAR
-        if room >= _BAR // 3:
-            bars = [_bar(node, clock, room) for node, *_ in walked]
-            drawn = columns([[*row[:-1], bar, row[-1]] for row, bar in zip(rows, bars, strict=True)])
-        lines: list[Text] = []
-        at_work = None
-        for first, (node, _, stem) in zip(drawn, walked, strict=True):
-            at_work = len(lines) if node.look.mark == AT_WORK else at_work
-            lines.append(first)
-            for note, colour, inner in (*node.changes, *(Told(*note) for note in node.notes)):
-                lines += _noted(stem + ("│ " if node.below else "  ") + "  " * inner, note, colour, width)
-        return lines, at_work
-
-    def _interval(self, period: Period | None) -> Interval | None:
-        return (period.start.timestamp(), (period.end or self.now).timestamp()) if period else None
-
-    def _steps(self, run: RunView) -> list[Node]:
-        return [self._step(run, step) for step in run.steps]
-
-    def _step(self, run: RunView, step: StepView) -> Node:
-        node = Node(step.name, LOOKS[step.state], self._interval(step.forward), self._interval(step.undo))
-        if step.planned:
-            node.facts += ["approval"] * (step.planned.kind == "approval") + ["pivot"] * step.planned.pivot
-        node.facts += [f"{step.attempts.forward} attempts"] * (step.attempts.forward > 1)
-        if node.undo and step.state not in (StepState.KEPT, StepState.PARTLY_KEPT):
-            node.facts.append(f"undo {span(node.undo[1] - node.undo[0])}")
-        node.facts += [f"{step.attempts.undo} undo attempts"] * (step.attempts.undo > 1)
-        node.facts += ["verified"] * step.verified
-        node.changes = told(step, everything=self.everything)
-        if step.error:
-            node.failed = True
-            node.notes.append((said(step.error), "red"))
-        for note in dict.fromkeys(one.note for one in (step.record, step.undone) if one and one.note):
-            if not repeats(step, note):
-                node.notes.append((note, "red" if step.state == StepState.UNDO_FAILED else "dim"))
-        if step.current and run.status.message:
-            node.notes.append((run.summary.why, "cyan"))
-        match step.children:
-            case _ if step.record and step.record.items:
-                self._list(node, run, step)
-            case [ChildView(link, RunView(part="list") as listed)] if listed.executions and not link.lost:
-                self._list(node, listed, listed.executions[0])
-                if listed.phase == Phase.FAILED or self.everything:
-                    node.notes.append((f"run {link.name}", "dim"))
-            case _:
-                node.below = [self._step(run, inner) for inner in step.body] + self._children(step.children)
-        return node
-
-    def _list(self, node: Node, run: RunView, step: StepView) -> None:
-        """Folds a list into its step: the counts of all its items, and those that were read."""
-        if not (step.record and (items := step.record.items)):
-            return
-        counts = lists.counts(run.status)
-        tally = ", ".join(f"{count:,} {word}" for word, count in counts.items())
-        node.notes.append((f"{items.total:,} item{'s' * (items.total > 1)}: {tally}", ""))
-        if run.phase == Phase.RUNNING:
-            share = (counts["completed"] + counts.get("failed", 0)) / items.total
-            node.notes.append((f"{('█' * int(share * _BAR)).ljust(_BAR, '░')} {int(share * 100)}%", "cyan"))
-        if items.failed:
-            node.notes.append((f"failed: {clip(items.failed, 200)}", "red"))
-        for waiting in run.status.waiting_below:
-            if waiting.first.at == "approval":
-                node.notes.append((f"{waiting.count:,} awaiting approval", "cyan"))
-        values = (step.planned and step.planned.fan and step.planned.fan.listed) or []
-        shown = [child for child in step.children if child.run] + [one for one in step.children if one.link.lost][
-            :_CHILDREN_SHOWN
-        ]
-        for child in shown:
-            node.below.append(item := self._child(child))
-            if values:
-                item.name += f": {one_line(clip(compact(values[int(child.link.item_id)]), 30))}"
-        begun = len(step.record.children) + ranges.count(items.failed)
-        begun += (ranges.count(items.completed) + ranges.count(items.undone)) * self.everything
-        if begun > len(shown):
-            hint = f"saga list --parent-trace-id {run.status.parent_trace_id} has" if self.everything else "--all shows"
-            node.below.append(Node(f"{begun - len(shown):,} more", _MORE, notes=[(f"{hint} more of them", "dim")]))
-
-    def _children(self, children: list[ChildView]) -> list[Node]:
-        nodes = [self._child(child) for child in children]
-        if self.everything or len(nodes) <= _CHILDREN_SHOWN:
-            return nodes
-        # Those in trouble come first, then those at work.
-        stuck = [child.link.lost or child.phase == Phase.FAILED for child in children]
-        ranked = sorted(range(len(nodes)), key=lambda at: (not stuck[at], not nodes[at].failed, not nodes[at].below))
-        shown, hidden = ranked[: _CHILDREN_SHOWN - 1], ranked[_CHILDREN_SHOWN - 1 :]
-        tally = ", ".join(f"{count} {word}" for word, count in Counter(nodes[at].look.word for at in hidden).items())
-        more = Node(f"{len(hidden)} more", _MORE, notes=[(f"{tally}; --all shows them", "dim")])
-        return [*(nodes[at] for at in sorted(shown)), more]
-
-    def _child(self, child: ChildView) -> Node:
-        link, run, phase = child.link, child.run, child.phase
-        if link.lost:
-            return Node(link.item_id, Look("?", "lost", "red"), notes=[(f"{link.name} was removed", "red")])
-        node = Node(link.item_id, Look(_MARKS.get(phase, AT_WORK), phase, phase_colour(phase)))
-        if run is None:
-            node.facts += filter(None, [link.tally])
-            return node
-        summary = run.summary
-        node.failed = run.went_wrong
-        node.forward, node.undo = self._interval(run.forward_period), self._interval(run.undo_period)
-        kept = run.effects_summary.kept if summary.ended else []
-        node.facts += ["not Ready"] * summary.not_ready + ([f"kept {one_line(', '.join(kept))}"] if kept else [])
-        if node.undo:
-            node.facts.append(f"undo {span(node.undo[1] - node.undo[0])}")
-        if self.everything or phase == Phase.FAILED:
-            node.notes.append((f"run {link.name}", "dim"))
-        at_work = node.forward and not summary.ended
-        if self.everything or run.part == "branch" or node.failed or at_work or kept or _has_trouble_below(run):
-            node.below = self._steps(run)
-        explained = any(step.notes for step in node.below) and not summary.not_ready
-        if summary.message and not explained and (node.failed or not summary.ended):
-            node.notes.append((summary.why, "red" if node.failed else "dim"))
-        return node
-
-
-def _has_trouble_below(run: RunView) -> bool:
-    """A run can complete although some of its children did not."""
-    phases = {link.phase for link in all_links(run.status)}
-    return Phase.FAILED in phases or (run.phase == Phase.COMPLETED and Phase.COMPENSATED in phases)
+def _notes(node: Node, everything: bool) -> list[tuple[str, str]]:
+    if node.progress is not None:
+        bar = f"{('█' * int(node.progress * _BAR)).ljust(_BAR, '░')} {int(node.progress * 100)}%"
+        at = next(index for index, (_, colour) in enumerate(node.notes) if not colour) + 1
+        return [*node.notes[:at], (bar, "cyan"), *node.notes[at:]]
+    if node.rest is None:
+        return node.notes
+    if node.rest.tally:
+        return [(f"{node.rest.tally}; --all shows them", "dim")]
+    hint = f"saga list --parent-trace-id {node.rest.trace} has" if everything else "--all shows"
+    return [(f"{hint} more of them", "dim")]
 
 
 def _walk(nodes: list[Node], stem: str) -> Iterator[tuple[Node, str, str]]:

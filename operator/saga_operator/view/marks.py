@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from saga_operator.api.codes import Error
+from saga_operator.view.brief import AT_WORK
 from saga_operator.view.steps import StepState
-
-AT_WORK = "●"
 
 
 class Look(NamedTuple):
