@@ -45,7 +45,7 @@ class Client(Transport):
     async def list(
         self, kind: Kind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
     ) -> builtins.list[Object]:
-        return (await self.snapshot(kind, namespace, labels=labels, fields=fields, metadata_only=metadata_only))[0]
+        return [item async for items, _ in self.pages(kind, namespace, labels, fields, metadata_only) for item in items]
 
     async def each(
         self,
@@ -57,21 +57,23 @@ class Client(Transport):
         metadata_only: bool = False,
         cached: bool = False,
     ) -> AsyncIterator[Object]:
-        async for items, _ in self._pages(kind, namespace, labels, fields, metadata_only, cached):
+        async for items, _ in self.pages(kind, namespace, labels, fields, metadata_only, cached):
             while items:
                 yield items.popleft()
 
-    async def snapshot(
-        self, kind: Kind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
-    ) -> tuple[builtins.list[Object], str]:
-        """A list, and the resourceVersion from which a watch continues it."""
-        pages = [page async for page in self._pages(kind, namespace, labels, fields, metadata_only)]
-        return [item for items, _ in pages for item in items], pages[-1][1]
-
-    async def _pages(
-        self, kind: Kind, namespace: str | None, labels: str, fields: str, metadata_only: bool, cached: bool = False
+    async def pages(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        labels: str,
+        fields: str,
+        metadata_only: bool = False,
+        cached: bool = False,
     ) -> AsyncIterator[tuple[deque[Object], str]]:
-        """The API server limits a page by count alone, so one of too many bytes is dropped and asked for in parts."""
+        """Each with the resourceVersion from which a watch continues the list.
+
+        The API server limits a page by count alone, so one of too many bytes is dropped and asked for in parts.
+        """
         query, limit = {"labelSelector": labels, "fieldSelector": fields}, _PAGE
         headers = {"Accept": METADATA_LIST} if metadata_only else None
         while True:

@@ -1,0 +1,73 @@
+"""Reads a run of the cluster for its page. Nothing here lists: the API server would sift every run for each page."""
+
+import asyncio
+from collections.abc import Iterable
+
+from cachetools import LRUCache
+
+from saga_operator.api.values import size
+from saga_operator.kube.api import RUNS
+from saga_operator.kube.client import Client
+from saga_operator.plan.model import Plan
+from saga_operator.sources.plans import Plans
+from saga_operator.ui.cache import Cache
+from saga_operator.view.children import all_links
+from saga_operator.view.lists import Picking, item_run
+from saga_operator.view.stored import StoredRun
+
+# Of descendants on one page. The nearest come first, and the others have their link rows.
+_MOST = 100
+_AT_ONCE, _HELD_BYTES, _HELD_PLANS = 16, 8_000_000, 100
+
+
+class LiveRuns:
+    """It knows nothing of rights; `Viewer` does."""
+
+    def __init__(self, client: Client, cache: Cache) -> None:
+        self._client, self._cache = client, cache
+        # By UID and resourceVersion.
+        self._held = LRUCache[tuple[str, str], StoredRun](_HELD_BYTES, lambda run: size(run.object))
+        # A revision is named after its content.
+        self._plans = LRUCache[tuple[str, str], Plan](_HELD_PLANS)
+
+    async def get(self, namespace: str, name: str) -> StoredRun | None:
+        found = await self._client.get(RUNS, namespace, name)
+        if not found:
+            return None
+        found["metadata"].pop("managedFields", None)
+        return self._held.setdefault((found["metadata"]["uid"], found["metadata"]["resourceVersion"]), StoredRun(found))
+
+    async def descendants(self, root: StoredRun, picking: Picking) -> dict[str, StoredRun]:
+        """By UID."""
+        found: dict[str, StoredRun] = {}
+        todo, room = _below(root, 0, picking), _MOST + picking.first
+        while todo and room > 0:
+            count = min(_AT_ONCE, room)
+            batch, todo, room = todo[:count], todo[count:], room - count
+            runs = await asyncio.gather(*(self._recent(root.summary.namespace, name) for name, _, _ in batch))
+            for (_, parent_uid, depth), run in zip(batch, runs, strict=True):
+                if run and run.parent_uid == parent_uid:
+                    found[run.summary.uid] = run
+                    todo += _below(run, depth, picking)
+        return found
+
+    async def plans(self, namespace: str, runs: Iterable[StoredRun]) -> dict[str, Plan | None]:
+        revisions, plans = {name for run in runs for name in run.revisions}, Plans(self._client, namespace)
+        plans.found = {name: plan for name in revisions if (plan := self._plans.get((namespace, name)))}
+        await plans.read(revisions)
+        self._plans.update({(namespace, name): plan for name, plan in plans.found.items() if plan})
+        return plans.found
+
+    async def _recent(self, namespace: str, name: str) -> StoredRun | None:
+        """As the watch last saw it."""
+        row = self._cache.row(namespace, name) if self._cache.is_current(namespace) else None
+        return (row and self._held.get((row.run.uid, row.resource_version))) or await self.get(namespace, name)
+
+
+def _below(run: StoredRun, depth: int, picking: Picking) -> list[tuple[str, str, int]]:
+    """Each child's name, its parent's UID, and how many lists it is in."""
+    status, uid = run.status, run.summary.uid
+    if run.part != "list":
+        return [(link.name, uid, depth) for link in all_links(status) if link.uid and not link.lost]
+    indexes = picking.indexes(status, depth)
+    return [(item_run(run.spec, status, status.steps[0], index)[0], uid, depth + 1) for index in indexes]
