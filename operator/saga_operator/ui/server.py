@@ -6,8 +6,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from saga_operator.kube.api import ApiError
-from saga_operator.ui import guards, pages
+from saga_operator.ui import guards
 from saga_operator.ui.errors import UiError, explained
+from saga_operator.ui.pages import error_page, routes
 from saga_operator.ui.sign_in import SignIn
 from saga_operator.ui.viewer import VIEWER, Shared, Viewer
 from saga_operator.view.source import SourceError
@@ -22,7 +23,7 @@ _OPEN = ("/static/", "/auth/")
 def application(shared: Shared, sign_in: SignIn) -> web.Application:
     app = web.Application(client_max_size=guards.BODY_LIMIT, middlewares=[_errors, _admit])
     app[_SHARED], app[_SIGN_IN] = shared, sign_in
-    app.add_routes([*(web.get(probe, _probe) for probe in _PROBES), *sign_in.routes(), *pages.routes()])
+    app.add_routes([*(web.get(probe, _probe) for probe in _PROBES), *sign_in.routes(), *routes()])
     app.on_response_prepare.append(_add_headers)
     return app
 
@@ -70,7 +71,7 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     except Exception:
         log.exception("%s %r failed", request.method, request.path[:200])
         status, message = 500, "this page failed; the log of `saga ui` says why"
-    return pages.error_page(request, status, message)
+    return error_page(request, status, message)
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
