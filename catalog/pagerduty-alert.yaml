@@ -29,6 +29,7 @@ spec:
         event_action: "$[[ step.input.resolved ? 'resolve' : 'trigger' ]]"
         # The same for every attempt, so one that is sent twice opens one alert.
         dedup_key: &alert $[[ saga.trace_id ]]/$[[ step.id ]]
+        links: "$[[ has(run.url) ? [{'href': run.url, 'text': 'Open the run'}] : [] ]]"
         payload:
           summary: $[[ step.input.summary.substring(0, math.least(size(step.input.summary), 1024)) ]]
           source: $[[ run.namespace ]]/$[[ run.name ]]

@@ -17,6 +17,7 @@ spec:
       cel: >-
         '%s/%s %s: %s'.format([run.namespace, run.name,
         run.at == 'approval' ? 'needs approval' : run.child != '' ? 'has a failed child' : run.at, run.message])
+        + (has(run.url) ? '\n' + run.url : '')
   http:
     connection: slack
     path: /chat.postMessage

@@ -13,6 +13,10 @@ API_VERSION = f"{GROUP}/{VERSION}"
 FINALIZER = f"{GROUP}/settle"
 # Apart from the other, since a notification holds back only the clean-up.
 NOTIFY_FINALIZER = f"{GROUP}/notify"
+# With an archive, until the run is stored there.
+ARCHIVE_FINALIZER = f"{GROUP}/archive"
+# An annotation: which archive holds the run, and in what state.
+ARCHIVED = f"{GROUP}/archived"
 STARTED_UID = f"{GROUP}/started-uid"
 HTTP_SECRET = f"{GROUP}/http"
 
@@ -63,6 +67,14 @@ def _joined(*parts: str) -> str:
 
 def trace_id(uid: str) -> str:
     return uid.replace("-", "")
+
+
+def is_trace_id(word: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{32}", word))
+
+
+def is_name(word: str) -> bool:
+    return len(word) <= 253 and bool(re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", word))
 
 
 def run_trace_id(uid: str, child_key: str | None) -> str:

@@ -14,6 +14,7 @@ from saga_operator.cli.session import Session, with_cluster
 if TYPE_CHECKING:
     from saga_operator.api.actions import Verb
     from saga_operator.sources.actions import Request
+    from saga_operator.view.approvals import Approval
     from saga_operator.view.summary import ListedRun
 
 
@@ -34,12 +35,11 @@ def action(verb: "Verb", description: str, *, output: str = "", version: bool = 
         labels: str | None = None,
         item: tuple[int, ...] = (),
     ) -> None:
-        from saga_operator.cli import inputs
         from saga_operator.sources.actions import Request
 
-        request = Request(verb, note, step, inputs.gather("--output", data) if data else None, saga_version)
+        request = Request(verb, note, step, None, saga_version)
         if len(runs) == 1:
-            await _ask(session, runs[0], item, request, timeout, form)
+            await _ask(session, runs[0], item, request, data, timeout, form)
         else:
             await _ask_all(
                 session, runs or await selection.select(session, request, saga, labels), request, timeout, form
@@ -98,16 +98,29 @@ def _note(ctx: click.Context, param: click.Parameter, note: str | None) -> str |
 
 
 async def _ask(
-    session: Session, name: str, item: tuple[int, ...], request: "Request", timeout: float, form: str | None
+    session: Session,
+    name: str,
+    item: tuple[int, ...],
+    request: "Request",
+    data: tuple[str, ...],
+    timeout: float,
+    form: str | None,
 ) -> None:
     import asyncio
+    from dataclasses import replace
 
+    from saga_operator.cli import inputs
     from saga_operator.cli.batch import OUTCOMES
-    from saga_operator.cli.render import objects, output
+    from saga_operator.cli.render import approvals, objects, output
     from saga_operator.sources.actions import Actions, Answer
     from saga_operator.sources.cluster import ClusterSource
 
-    run = await parts.meant(session, await ClusterSource(session.client).stored(session.namespace, name), request, item)
+    run = await parts.meant(session, await ClusterSource(session.client).find(session.namespace, name), request, item)
+    asked = await _approval(session, run) if request.action in ("approve", "reject") else None
+    if data:
+        request = replace(request, output=inputs.gather("--output", data, asked.form if asked else None))
+    if asked and not form:
+        output.show(approvals.lines(asked))
     actions = await Actions.as_caller(session.client, session.namespace)
     sent = await actions.send(run, request)
     try:
@@ -121,7 +134,24 @@ async def _ask(
     if answered.answer != Answer.APPLIED:
         raise click.ClickException(f"{request.action} {OUTCOMES[answered.answer or Answer.UNKNOWN]}: {answered.why}")
     if not form:
-        output.show([output.line(f"{run.name}: {request.action} ", ("applied", "green"))])
+        done = output.line(f"{run.name}: {request.action} ", ("applied", "green"))
+        # Others may have approved meanwhile.
+        if asked and (asked.required > 1 or not asked.planned) and (rest := await _approval(session, run)):
+            done += output.line((f"; it still needs {rest.needed if rest.planned else 'one or'} more", "yellow"))
+        output.show([done])
+
+
+async def _approval(session: Session, run: "ListedRun") -> "Approval | None":
+    """The one that the run waited at when it was listed, if it still does."""
+    from saga_operator.kube.api import RUNS
+    from saga_operator.sources.following import FollowedRun
+    from saga_operator.view.stored import StoredRun
+
+    found = await session.client.get(RUNS, run.namespace, run.name)
+    if not (found and ((now := StoredRun(found)).summary.uid, now.summary.stop) == (run.uid, run.stop)):
+        return None
+    await (followed := FollowedRun(session.client, now, descendants=False)).read_plans()
+    return followed.view().approval
 
 
 async def _ask_all(

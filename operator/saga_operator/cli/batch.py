@@ -92,7 +92,7 @@ class Batch:
     async def _send(self, run: ListedRun | str) -> None:
         if isinstance(run, str):
             try:
-                run = (await ClusterSource(self._actions.client).stored(self._actions.namespace, name := run)).summary
+                run = (await ClusterSource(self._actions.client).find(self._actions.namespace, name := run)).summary
             except (ApiError, SourceError) as error:
                 return self._tell(name, Outcome.UNSENT, str(error))
         try:

@@ -70,7 +70,7 @@ async def steps(session: "Session", ctx: click.Context) -> AsyncIterator[str]:
 
     # While an option lacks its value, click leaves the arguments unparsed.
     name = run_name(_given(ctx, "run") or next(iter(ctx.params.get("runs") or ctx.args), ""))
-    run = await ClusterSource(session.client).stored(session.namespace, name)
+    run = await ClusterSource(session.client).find(session.namespace, name)
     await (plans := Plans(session.client, session.namespace)).read(run.revisions if run.summary.children else ())
     plan = plans.found.get(run.status.plan or "")
     for record in run.status.steps:

@@ -1,10 +1,12 @@
 """Arguments and flags that several verbs share, and the exit codes."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 
+from saga_operator.api import names
 from saga_operator.api.phases import Phase
 from saga_operator.cli import completion
 
@@ -35,12 +37,37 @@ class Duration(click.ParamType[float]):
         return sum(int(number) * _UNITS[unit] for number, unit in re.findall(_PART, value))
 
 
+class Moment(click.ParamType[datetime]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if re.fullmatch(f"({_PART})+", value):
+                return datetime.now(UTC) - timedelta(seconds=Duration().convert(value, param, ctx))
+            given = datetime.fromisoformat(value)
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is not an age such as 2h, or a time such as 2027-01-31 or 2027-01-31T09:30Z", param, ctx
+            )
+        # As every time that is shown.
+        return given if given.tzinfo else given.replace(tzinfo=UTC)
+
+
 def run_name(word: str) -> str:
-    """Takes what `-o name` prints, too."""
+    """A name, or what `-o name` prints; a trace ID; or a saga ID. `ClusterSource.find` takes each."""
     name = _RUN_PREFIX.sub("", word)
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", name):
+    saga, _, key = name.partition(":")
+    return name if key and names.is_name(saga) else _plain_name(name)
+
+
+def _plain_name(word: str) -> str:
+    if not names.is_name(word):
         raise click.BadParameter(f"{word!r} is not a name of lower-case letters, digits, - and .")
-    return name
+    return word
+
+
+def _new(ctx: click.Context, param: click.Parameter, word: str | None) -> str | None:
+    return None if word is None else _plain_name(_RUN_PREFIX.sub("", word))
 
 
 def _checked(ctx: click.Context, param: click.Parameter, word: str | None) -> str | None:
@@ -60,7 +87,7 @@ def _indexes(ctx: click.Context, param: click.Parameter, word: str | None) -> tu
 item = click.option("--item", callback=_indexes, metavar="INDEX", help="This item of a for_each; the first is 0.")
 runs = click.argument("runs", nargs=-1, metavar="RUN...", callback=_all_checked, shell_complete=completion.runs)
 run = click.argument("run", callback=_checked, shell_complete=completion.runs)
-new_name = click.option("--name", callback=_checked, help="The run's name. Default: the saga's, with a random end.")
+new_name = click.option("--name", callback=_new, help="The run's name. Default: the saga's, with a random end.")
 output = click.option("-o", "--output", "form", type=FORMATS, help="Print objects instead of text.")
 timeout = click.option("--timeout", type=Duration(), help="Stop waiting after this long. The run goes on.")
 watch = click.option("-w", "--watch", is_flag=True, help="Follow the run until it ends.")

@@ -14,7 +14,7 @@ from saga_operator.api.calls import Reply
 from saga_operator.api.commands import Direction
 from saga_operator.api.definitions import Lock
 from saga_operator.api.notifications import Occasion
-from saga_operator.api.steps import Join, Kind, Spawn
+from saga_operator.api.steps import APPROVAL_OUTPUT, Join, Kind, Spawn
 from saga_operator.api.values import Json, Object
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
@@ -106,6 +106,11 @@ class PlanStep(Model):
 
     def judging_of(self, direction: Direction) -> Judging | None:
         return task.judging if (task := self.task_for(direction)) else self.judging
+
+    @property
+    def approval_output(self) -> tuple[str, ...]:
+        """The names that it adds to what people give."""
+        return APPROVAL_OUTPUT if self.required else APPROVAL_OUTPUT[:2]
 
     @property
     def undoes_itself(self) -> bool:

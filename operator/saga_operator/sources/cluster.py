@@ -10,7 +10,7 @@ from saga_operator.kube.api import NAMESPACES, RUNS, Kind, selector
 from saga_operator.kube.client import Client
 from saga_operator.sources.following import FollowedRun
 from saga_operator.sources.plans import Plans
-from saga_operator.view.source import NoSuchRunError, RunFilter, RunSource
+from saga_operator.view.source import NoSuchRunError, RunFilter, RunSource, SourceError
 from saga_operator.view.stored import StoredRun
 from saga_operator.view.summary import ListedRun
 
@@ -37,6 +37,25 @@ class ClusterSource(RunSource):
         if found := await self._client.get(RUNS, namespace, name):
             return StoredRun(found)
         raise NoSuchRunError(namespace, name)
+
+    async def find(self, namespace: str, word: str) -> StoredRun:
+        """By its name, its saga ID or its trace ID."""
+        saga, is_id, key = word.partition(":")
+        if not is_id:
+            if found := await self._client.get(RUNS, namespace, word):
+                return StoredRun(found)
+            if not names.is_trace_id(word):
+                raise NoSuchRunError(namespace, word)
+        wanted = RunFilter(namespace, saga, key=word) if is_id else RunFilter(namespace, trace_id=word)
+        # Its name nearly always follows from its saga ID, which spares a list of all the saga's runs.
+        likely = filter(names.is_name, (key, names.triggered_run_name(saga, key))) if is_id else ()
+        read = [StoredRun(one) for name in likely if (one := await self._client.get(RUNS, namespace, name))]
+        runs = [run for run in read if wanted.fits(run.summary)] or [run async for run in self.each(wanted)]
+        if not runs:
+            raise NoSuchRunError(namespace, word)
+        if runs[1:]:
+            raise SourceError(f"{word!r} is the ID of {' and '.join(run.summary.name for run in runs)}; name one")
+        return runs[0]
 
     async def each(self, wanted: RunFilter) -> AsyncIterator[StoredRun]:
         # What the API server cannot select by.

@@ -117,6 +117,8 @@ def stuck(status: RunStatus) -> StepRecord | None:
 def refusal(run: "RunView", verb: Verb) -> str | None:
     """Why the run does not take `verb`. What the action itself carries, such as another version, is judged apart."""
     status = run.status
+    if run.archived:
+        return "the run is in the archive, and no longer in the cluster"
     if verb == "abandon" and status.concluded and status.notifying:
         return None
     if status.abandoned:
@@ -186,7 +188,27 @@ def _why_not_skip(run: "RunView") -> str | None:
         # Its other steps would be passed over unseen, and could still be run afterwards.
         return f"{record.id} has runs that are not settled; first retry, skip or abandon {live[0]}"
     step = _planned(run, record.id)
-    return "skip never answers an approval; retry asks again" if step and step.kind == "approval" else None
+    if step and step.kind == "approval":
+        return "skip never answers an approval; retry asks again"
+    if step and not run.status.unwinding and (passed := _approval_passed(run.status, step, record)):
+        return f"skip never answers an approval, and {passed.id} in {step.id} may not have been given"
+    return None
+
+
+def _approval_passed(status: RunStatus, step: PlanStep, record: StepRecord) -> PlanStep | None:
+    """Of a part that has not completed, its parent cannot tell how far it came."""
+    completed = {link.item_id for link in record.children if link.phase == Phase.COMPLETED}
+    if step.fan is None:
+        begun = {one.id for one in status.steps}
+        left = [inner for inner in step.body if inner.id not in begun]
+    elif step.kind == "parallel":
+        left = [inner for name, branch in step.fan.branches.items() if name not in completed for inner in branch]
+    elif items := record.items:
+        too_many = record.error and record.error.code == Code.ITEMS_FAILED
+        left = [step] if record.children or items.waiting or too_many else []
+    else:
+        left = [] if completed else [step]
+    return next((one for inner in left for one in inner.within() if one.kind == "approval"), None)
 
 
 def _unless_at_approval(run: "RunView") -> str | None:

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from saga_operator.api.values import clip
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.plan.model import Fan, PlanStep
@@ -50,6 +51,10 @@ def _of_list(fan: Fan | None) -> list[str]:
     ]
 
 
+def _form(step: PlanStep) -> list[str]:
+    return list((step.output_schema or {}).get("properties", ())) if step.kind == "approval" else []
+
+
 def details(step: PlanStep) -> list[str]:
     traits: list[str] = [step.kind] * (step.kind in ("reason", "approval", "wait"))
     traits += ["no executor"] * (step.kind == "reason" and not step.task)
@@ -58,6 +63,11 @@ def details(step: PlanStep) -> list[str]:
     return [
         ", ".join(traits),
         *of_task(step.task),
+        clip(" ".join(step.prompt.split()), 80) if step.prompt else "",
+        ", ".join(
+            [f"{step.required} people"] * ((step.required or 1) > 1) + ["not the starter"] * bool(step.not_starter)
+        ),
+        f"asks for {', '.join(fields)}" if (fields := _form(step)) else "",
         f"spawns {step.spawn.saga_name} {step.spawn.saga_version}" if step.spawn else "",
         f"joins {step.join.spawn_step_id}" if step.join else "",
         *_of_list(step.fan),

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from saga_operator.api import names
 from saga_operator.api.codes import Code
+from saga_operator.api.labels import why_not_free
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import Link, StepRecord
 from saga_operator.api.runs import Effects, RunSpec, RunStatus
@@ -33,6 +34,7 @@ class RunView:
     plan: Plan | None
     deleting: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
+    archived: bool = False
     # Only the operator knows these two: that it started under another UID, and a frozen plan that is gone for good.
     restored: bool = False
     lost_plan: str | None = None
@@ -79,7 +81,14 @@ class RunView:
             stopped=self.status.stopped_at,
             finished=self.status.finished_at,
             abandoned=self.status.abandoned,
+            archived=self.archived,
         )
+
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """Without the operator's, and those of its definition as they were before they were made label values."""
+        given = {name: value for name, value in self.labels.items() if not why_not_free(name)}
+        return dict(sorted((given | (self.status.labels or {})).items()))
 
     @property
     def period(self) -> Period:

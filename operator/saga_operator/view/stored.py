@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class StoredRun:
     # As the API server gave it.
     object: Object
+    archived: bool = False
 
     @cached_property
     def summary(self) -> ListedRun:
@@ -55,6 +56,7 @@ class StoredRun:
             stopped=_time(status.get("stopped_at")),
             finished=_time(status.get("finished_at")),
             abandoned=status.get("abandoned", False),
+            archived=self.archived,
         )
 
     @property
@@ -93,6 +95,7 @@ class StoredRun:
             plan=plans.get(status.plan or "") if all(map(plans.get, self.revisions)) else None,
             deleting=row.deleting,
             labels=row.labels,
+            archived=self.archived,
             child_runs={uid: descendants[uid].view(plans, descendants) for uid in uids},
         )
 

@@ -40,6 +40,8 @@ class ListedRun:
     stopped: datetime | None = None
     finished: datetime | None = None
     abandoned: bool = False
+    # It was read from the archive, and is no longer in the cluster.
+    archived: bool = False
 
     @property
     def key(self) -> str:

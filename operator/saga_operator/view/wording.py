@@ -77,7 +77,8 @@ def how_long(run: RunView, now: datetime) -> str:
         "not Ready": summary.not_ready,
         "not settled": run.status.unsettled_children,
         "abandoned": run.status.abandoned,
-        "being deleted": run.deleting,
+        "being deleted": run.deleting and not run.archived,
+        "archived": run.archived,
     }
     took = f"{'after' if summary.ended else 'for'} {span(((end or now) - start).total_seconds())}"
     return ", ".join([took, *(remark for remark, holds in remarks.items() if holds)])

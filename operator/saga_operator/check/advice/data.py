@@ -26,7 +26,8 @@ def advice(plan: Plan) -> Iterator[Remark]:
             case ("steps", str(step_id), "output", "data", *rest) if step_id in plan.every:
                 step = plan.every[step_id]
                 hint = _undeclared(_kept(step), rest, f"the output of {step_id}")
-                hint = hint or _undeclared(step.output_schema, rest, f"the output_schema of {step_id}")
+                if not (step.kind == "approval" and rest and rest[0] in step.approval_output):
+                    hint = hint or _undeclared(step.output_schema, rest, f"the output_schema of {step_id}")
             case _:
                 continue
         if hint:

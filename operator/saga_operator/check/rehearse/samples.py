@@ -12,7 +12,7 @@ from saga_operator.check.findings import Finding, Remark
 from saga_operator.check.reader import Document
 from saga_operator.expressions.problems import Where, from_validation
 from saga_operator.expressions.schema_parts import types_at
-from saga_operator.expressions.schemas import dotted
+from saga_operator.expressions.schemas import dotted, misfit
 from saga_operator.expressions.scope import suggestion
 from saga_operator.plan.model import Plan
 
@@ -77,3 +77,8 @@ def _read(given: Json, plans: list[Plan], samples: dict[str, Sample]) -> Iterato
         for field, by_step in (("outputs", sample.outputs), ("iterations", sample.iterations)):
             for step in sorted(set(by_step) - answered):
                 yield (name, field, step), f"no step of this id is given an output{suggestion(step, answered)}"
+        for form in (step for step in steps if step.kind == "approval"):
+            where = (name, "iterations" if form.id in sample.iterations else "outputs", form.id)
+            schema = {"type": "object"} | (form.output_schema or {})
+            problems = (misfit(schema, output, "output") for output in sample.by_step.get(form.id, ()))
+            yield from ((where, f"the approval would refuse it: {problem}") for problem in problems if problem)

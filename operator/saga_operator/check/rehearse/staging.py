@@ -130,6 +130,7 @@ class _Staging:
         changes: Object = {
             "steps": steps,
             "input_schema": plan.input_schema if data.known(("input",)) else None,
+            "labels": plan.labels and {name: data.binding(one, scalar=True) for name, one in plan.labels.items()},
             "lock": lock,
             "output": data.bindings(plan.output),
             "notify": plan.notify and list(map(self._notify, plan.notify)),
@@ -144,6 +145,7 @@ class _Staging:
         changes: Object = {"when": self._when(step), "reply": self._reply(step.reply)} | _NO_SECRETS
         if step.duration_from and not data.evaluable(Binding(template=step.duration_from)):
             changes |= {"duration": 1, "duration_from": None}
+        changes["prompt"] = data.template(step.prompt)
         if step.kind == "wait" and not step.reply:
             data.learn(("steps", step.id), ())
         if step.task or step.judging:

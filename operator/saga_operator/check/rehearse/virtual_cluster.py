@@ -87,7 +87,9 @@ class VirtualCluster:
     def begin(
         cls, staged: Staged, given: Object, namespace: str, policy: Policy, find: Callable[[str, str], Plan]
     ) -> "VirtualCluster":
-        spec = RunSpec(saga_name=staged.plan.name, saga_version=staged.plan.version, input=given)
+        spec = RunSpec(
+            saga_name=staged.plan.name, saga_version=staged.plan.version, input=given, started_by="its starter"
+        )
         root = VirtualRun(staged, Run(_ROOT, namespace, "0" * 32, _START, spec))
         return cls(policy, find, {_ROOT: root}, known_undos=KnownUndos.of(staged.plan))
 
@@ -276,7 +278,7 @@ class VirtualCluster:
         record = virtual.active
         point = (record.id, record.iteration) if record else None
         verb: Verb | None = None
-        output = None
+        output, by = None, "a person"
         if virtual is self.root and self._cancel_is_due:
             verb = "cancel"
         elif script.undo_afterwards and "undo" not in self.refusals and virtual.state.phase == Phase.COMPLETED:
@@ -285,10 +287,11 @@ class VirtualCluster:
             response = script.response(point, "forward")
             verb = "approve" if response == Response.YES else "reject" if response == Response.NO else None
             output = virtual.output(record) if verb == "approve" else None
+            by = f"person {len(record.approvers) + 1}" if record.approvers else by
         if verb is None:
             return []
-        spec = ActionSpec.model_construct(run=virtual.run.name, action=verb, by="a person", output=output)
-        return [Action(names.digest(verb, point), self.now, spec)]
+        spec = ActionSpec.model_construct(run=virtual.run.name, action=verb, by=by, output=output)
+        return [Action(names.digest(verb, point, by), self.now, spec)]
 
     def _heard(self, virtual: VirtualRun, script: Script, *, interrupted: bool) -> tuple[Attempt | None, list[Event]]:
         if not (found := virtual.state.open):

@@ -51,4 +51,5 @@ def _cells(run: ListedRun, now: datetime) -> tuple[str, ...]:
 
 
 def _reason(run: ListedRun) -> str:
-    return one_line(f"not Ready: {run.why}" if run.not_ready else run.why) if run.seen else "NotSeen"
+    why = one_line(f"not Ready: {run.why}" if run.not_ready else run.why) if run.seen else "NotSeen"
+    return f"(archived) {why}" if run.archived else why

@@ -8,7 +8,7 @@ from rich.text import Text
 from saga_operator.api.codes import Code, Error
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import FATES
-from saga_operator.cli.render import timeline, tree
+from saga_operator.cli.render import approvals, timeline, tree
 from saga_operator.cli.render.objects import as_json
 from saga_operator.cli.render.output import columns, line
 from saga_operator.cli.render.text import one_line, wrapped
@@ -59,7 +59,14 @@ def page(
 ) -> Page:
     heading = [verdict(run, now), *([line((one_line(warning), "bold red"))] if warning else []), *_fields(run, width)]
     steps, at_work = tree.lines(Tree(run, now, everything), width)
-    parts = [heading, steps, _history(run) if history else [], _effects(run), _notifications(run), *_commands(run)]
+    parts = [
+        heading,
+        steps,
+        _history(run) if history else [],
+        _effects(run),
+        _notifications(run),
+        *_commands(run, width),
+    ]
     lines = [one for part in parts if part for one in (Text(), *part)][1:]
     return Page(lines, None if at_work is None else len(heading) + 1 + at_work)
 
@@ -87,13 +94,19 @@ def ending(run: RunView, now: datetime) -> Text:
 
 def _fields(run: RunView, width: int | None) -> list[Text]:
     status, summary, parent = run.status, run.summary, run.spec.parent
+    starter = None if run.spec.scheduled_at else run.spec.started_by
     at_list = any(child.part == "list" and not child.summary.ended for child in run.child_runs.values())
     fields = {
         "Saga": f"{summary.saga} {summary.version}".rstrip() + f", in namespace {run.namespace}",
         "Parent": parent and f"{parent.name}, {wording.role(parent)}",
         "Due": run.spec.scheduled_at and f"{run.spec.scheduled_at:%Y-%m-%d %H:%M:%S} UTC, by its schedule",
-        "Started": status.started_at and f"{status.started_at:%Y-%m-%d %H:%M:%S} UTC",
+        "Started": status.started_at
+        and f"{status.started_at:%Y-%m-%d %H:%M:%S} UTC" + f", by {starter}" * bool(starter),
+        "ID": run.spec.trigger and summary.saga_id,
         "Trace": status.trace_id,
+        "Labels": ", ".join(f"{name}={text}" for name, text in run.own_labels.items()) or None,
+        # That of a branch or an item is its parent's context.
+        "Input": bool(run.spec.input and not run.part) and _short(as_json(run.spec.input)),
         "Lock": status.lock and status.lock.held and status.lock.key,
         # The tally of a list at work is rounded down, and the tree has its counts.
         "Children": not at_list and status.children,
@@ -165,19 +178,21 @@ def _notifications(run: RunView) -> list[Text]:
     return [line(("Notifications", "bold")), *columns(rows), *give_up] if rows else []
 
 
-def _commands(root: RunView) -> list[list[Text]]:
+def _commands(root: RunView, width: int | None) -> list[list[Text]]:
     """For each run that waits for a person, the commands that they can give."""
     parts = []
     shown = {run.name for _, run in root.with_parts()}
     for items, run in root.with_descendants():
         whose = f" {'/'.join(items)}" if items else ""
-        if answers := [offer for offer in run.offers if offer in (Offer.APPROVE, Offer.REJECT)]:
-            heading, commands = f"To answer{whose}", [wording.command(run, offer) for offer in answers]
+        asked = approvals.lines(run.approval, width) if run.approval else []
+        if run.approval:
+            yes = wording.command(run, Offer.APPROVE) + approvals.output_flags(run.approval)
+            heading, commands = f"To answer{whose}", [yes, wording.command(run, Offer.REJECT)]
         else:
             heading, commands = f"To resolve{whose}, one of", wording.resolve(run, shown)
             # It goes on by itself once they are resolved, and its own `skip` would answer for them all.
             if run.name in shown and run.children_to_resolve:
                 commands = [one for one in commands if one.startswith("saga status")]
         if commands:
-            parts.append([line((heading, "bold")), *(line("  ", (command, "cyan")) for command in commands)])
+            parts.append([line((heading, "bold")), *asked, *(line("  ", (command, "cyan")) for command in commands)])
     return parts

@@ -6,7 +6,8 @@ command = action(
     "approve",
     """Answer an approval with yes.
 
-    Your name and note become part of the step's output.
+    Your name and note become part of the step's output. Where several must approve, all give the same --output;
+    saga status has the command.
     """,
-    output="The step's output",
+    output="The approval's form",
 )

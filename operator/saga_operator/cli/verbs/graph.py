@@ -69,7 +69,7 @@ async def _from_cluster(session: Session, name: str, version: str | None) -> "Di
         found = [one async for one in in_cluster(session.client, session.namespace, SAGAS, STEPS)]
         runs = "" if version else f" (for a run, give run/{name})"
         return _of_saga(found, name, version, f"namespace {session.namespace}{runs}")
-    run = await ClusterSource(session.client).stored(session.namespace, options.run_name(name))
+    run = await ClusterSource(session.client).find(session.namespace, options.run_name(name))
     if not run.revisions:
         raise click.ClickException(f"{name} has not started")
     plans = Plans(session.client, session.namespace)

@@ -1,5 +1,7 @@
 """`saga list`."""
 
+from datetime import UTC, datetime
+
 import click
 
 from saga_operator.api.phases import Phase
@@ -15,6 +17,11 @@ _PHASES = [phase.value for phase in Phase]
 @click.option("--saga", shell_complete=completion.sagas, help="Only the runs of this saga.")
 @click.option("--parent-trace-id", metavar="ID", help="Only the children of the run with this trace ID.")
 @click.option("-l", "--selector", "labels", help="A label selector, as for kubectl.")
+@click.option("--key", help="Only the runs with this key, or saga ID.")
+@click.option(
+    "--since", type=options.Moment(), help="Only those created since: an age such as 2h, or a UTC date or time."
+)
+@click.option("--until", type=options.Moment(), help="Only those created before.")
 @click.option("--parts", is_flag=True, help="Also the runs of branches, lists and items.")
 @click.option("--no-headers", is_flag=True, help="Leave out the first line.")
 @options.output
@@ -26,13 +33,15 @@ async def command(
     saga: str | None,
     parent_trace_id: str | None,
     labels: str | None,
+    key: str | None,
+    since: datetime | None,
+    until: datetime | None,
     parts: bool,
     no_headers: bool,
     form: str | None,
 ) -> None:
     """List runs, oldest first."""
     from contextlib import closing
-    from datetime import UTC, datetime
 
     from saga_operator.api import names
     from saga_operator.sources.cluster import ClusterSource
@@ -40,7 +49,9 @@ async def command(
 
     source, where = ClusterSource(session.client), None if all_namespaces else session.namespace
     parts = parts or parent_trace_id is not None or any(name in (labels or "") for name in (names.TRACE_ID, names.PART))
-    wanted = RunFilter(where, saga, frozenset(map(Phase, phases)), parent_trace_id, labels, parts)
+    wanted = RunFilter(
+        where, saga, frozenset(map(Phase, phases)), parent_trace_id, labels, parts, key=key, since=since, until=until
+    )
     if form:
         from saga_operator.cli.render.objects import ObjectList
 

@@ -40,7 +40,7 @@ async def command(
     if undo and verify:
         raise click.UsageError("give --undo or --verify, not both")
     direction = "undo" if undo else "verify" if verify else None
-    found = await ClusterSource(session.client).stored(session.namespace, run)
+    found = await ClusterSource(session.client).find(session.namespace, run)
     followed = FollowedRun(session.client, found, spawned=children, picking=replace(MANY, only=item))
     logs = Logs(session, followed, step, attempt, direction, children, raw, item)
     await (logs.follow() if follow else logs.print())

@@ -18,7 +18,10 @@ from saga_operator.cli.session import Session, with_cluster
 async def command(
     session: Session, run: str, watch: bool, timeout: float | None, everything: bool, form: str | None
 ) -> None:
-    """Show a run's steps, children and timeline."""
+    """Show a run's steps, children and timeline.
+
+    RUN is its name, its saga ID (SAGA:KEY) or its trace ID.
+    """
     from saga_operator.cli.render import objects
     from saga_operator.cli.watch import until_end
     from saga_operator.sources.cluster import ClusterSource
@@ -27,11 +30,11 @@ async def command(
         raise click.UsageError("--timeout needs --watch")
     source = ClusterSource(session.client)
     if watch:
-        await until_end(session, await source.stored(session.namespace, run), timeout, form, everything)
+        await until_end(session, await source.find(session.namespace, run), timeout, form, everything)
     elif form:
-        objects.dump((await source.stored(session.namespace, run)).object, form)
+        objects.dump((await source.find(session.namespace, run)).object, form)
     else:
         from saga_operator.cli.progress import followed, show_page
 
-        found = followed(session, await source.stored(session.namespace, run), everything)
+        found = followed(session, await source.find(session.namespace, run), everything)
         show_page(await found.read(), everything=everything)

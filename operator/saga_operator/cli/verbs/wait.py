@@ -19,7 +19,7 @@ async def command(session: Session, run: str, timeout: float | None, form: str |
     from saga_operator.cli.render import objects, output
     from saga_operator.sources.cluster import ClusterSource
 
-    found = await watch.wait(session, await ClusterSource(session.client).stored(session.namespace, run), timeout)
+    found = await watch.wait(session, await ClusterSource(session.client).find(session.namespace, run), timeout)
     if form:
         objects.dump(found.object, form)
     elif found.summary.ended:

@@ -5,7 +5,6 @@ from saga_operator.api.actions import ActionSpec
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.phases import AWAITING_APPROVAL
 from saga_operator.api.records import Approver, StepRecord
-from saga_operator.api.steps import APPROVAL_OUTPUT
 from saga_operator.api.values import Object
 from saga_operator.engine.description import view_of
 from saga_operator.engine.kinds.base import Kind
@@ -46,8 +45,9 @@ def _prompt(this: Pass, step: PlanStep, record: StepRecord) -> str | None:
 
 
 def _given(step: PlanStep, spec: ActionSpec) -> Object:
-    own = APPROVAL_OUTPUT if step.required else APPROVAL_OUTPUT[:2]
-    given = {name: value for name, value in values.normal(spec.output or {}).items() if name not in own}
+    given = {
+        name: value for name, value in values.normal(spec.output or {}).items() if name not in step.approval_output
+    }
     filled: Object = defaults.fill(step.output_schema, given, Budget())
     return filled
 

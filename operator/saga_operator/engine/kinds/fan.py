@@ -192,7 +192,8 @@ class Parallel(Fan):
 
     def skipped(self, this: Pass, step: PlanStep, record: StepRecord, given: Object) -> Object:
         """With the outputs of the branches that completed. `given` has others, by their steps' ids."""
-        data: Object = {name: {"output": {"data": value}} for name, value in given.items() if name in step.readable}
+        by_hand = {name for name, inner in step.readable.items() if inner.kind != "approval"}
+        data: Object = {name: {"output": {"data": value}} for name, value in given.items() if name in by_hand}
         sent: set[str] = set()
         for link in record.children:
             if child := self._ended(this, link):
