@@ -69,6 +69,7 @@ inside kubectl get sagaruns
 cat <<EOT
 
 The cluster is still up; your own kubeconfig is untouched.
+  make ui      the web UI, with these runs; it prints the address to open
   make shell   a shell in which kubectl, helm and saga reach it
   make clean   remove it
 EOT

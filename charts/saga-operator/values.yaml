@@ -102,7 +102,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# These apply to the gateway's pods too.
+# These apply to the pods of the gateway and the UI too.
 podLabels: {}
 podAnnotations: {}
 podSecurityContext:
@@ -130,6 +130,40 @@ gateway:
     limits: {memory: 512Mi}
   extraEnv: []
 
+# The web UI for a team. People sign in with OpenID Connect, and each has the rights that RBAC gives their name.
 ui:
-  # Where people reach it. A notification's `run.url` starts with this.
+  enabled: false
+  # Where people reach it, as https://HOST. A notification's `run.url` starts with this.
   url: ""
+  # A Secret of this release's namespace, with the keys `client-secret` and `session-key` (32 random characters or more).
+  secretName: ""
+  # Register <url>/auth/callback with the provider.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # Gitea, Dex and Okta send groups only for the scope `groups`.
+    scopes: [email, profile]
+    # If the API server trusts this provider too, make these four the same as its own. The prefix "-" is none.
+    usernameClaim: email
+    usernamePrefix: "oidc:"
+    groupsClaim: groups
+    groupsPrefix: "oidc:"
+    # A ConfigMap whose key `ca.crt` vouches for the provider. Default: the public CAs.
+    caConfigMap: ""
+  # A person's name and groups are believed for this long. Their rights are asked for on every request.
+  sessionLifetime: 8h
+  replicas: 2
+  tls:
+    # A kubernetes.io/tls Secret. Without one, end TLS in front of the Service.
+    secretName: ""
+  service:
+    type: ClusterIP
+    # Default: 443 with TLS, else 80.
+    port: 0
+    annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []

@@ -21,7 +21,7 @@ labels:
   app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* What the pods of both Deployments share. It ends inside `spec`. Takes (list $ COMPONENT). */}}
+{{/* What the pods of all Deployments share. It ends inside `spec`. Takes (list $ COMPONENT). */}}
 {{- define "saga.pod" -}}
 {{- $values := (first .).Values -}}
 metadata:
@@ -80,4 +80,24 @@ matchResources:
 {{- fail (printf "%s must be a size such as 512Mi or 2Gi, not %q" (first .) $text) }}
 {{- end }}
 {{- mulf $number (get $units $unit) | printf "%.0f" }}
+{{- end }}
+
+{{/* A role and its binding. Takes (list $ NAME_SUFFIX RULES NAMESPACE ACCOUNT_SUFFIX); no namespace means all. */}}
+{{- define "saga.grantTo" }}
+{{- $root := first . }}
+{{- $name := print $root.Release.Name (index . 1) }}
+{{- $kind := ternary "ClusterRole" "Role" (empty (index . 3)) }}
+{{- $metadata := dict "name" $name "labels" (include "saga.labels" $root | fromYaml) }}
+{{- with index . 3 }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- include (index . 2) $root | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects: [{kind: ServiceAccount, name: {{ print $root.Release.Name (last .) | quote }}, namespace: {{ $root.Release.Namespace | quote }}}]
 {{- end }}

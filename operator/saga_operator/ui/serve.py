@@ -1,11 +1,14 @@
-"""Runs the web UI until it is told to stop."""
+"""Runs the web UI until it is told to stop: for one person, or for a team."""
 
 import asyncio
+import logging
 import secrets
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 from yarl import URL
@@ -20,25 +23,22 @@ from saga_operator.ui.server import application
 from saga_operator.ui.sign_in import SignIn
 from saga_operator.ui.viewer import Shared
 
+log = logging.getLogger(__name__)
 
-async def for_one(
-    client: Client,
-    listener: socket.socket,
-    origin: URL,
-    namespaces: tuple[str, ...],
-    usual: str,
-    show: Callable[[URL], None],
-) -> None:
-    """Without `namespaces`: all of them if the person may, and else their `usual` one."""
-    person = Person(await caller(client))
-    rights = Rights(client, person, own=True)
-    if not (namespaces or await rights.may(Right("list", None), Right("watch", None))):
-        namespaces = (usual,)
-    await rights.require(*(Right("list", namespace) for namespace in namespaces))
-    sign_in = KeySignIn(origin, person, show)
-    async with serving(client, listener, sign_in, namespaces, team=False):
-        sign_in.new_key()
-        await _told_to_stop()
+# Room for a session's cookies, and for those of other programs on the host.
+_HEADER_LIMIT = 32_000
+
+
+@dataclass(frozen=True)
+class Site:
+    listener: socket.socket
+    # Where browsers reach it.
+    origin: URL
+    # None of them means all.
+    namespaces: tuple[str, ...] = ()
+    tls: ssl.SSLContext | None = None
+    # The database's address.
+    archive: str | None = field(default=None, repr=False)
 
 
 def private_origin(port: int) -> URL:
@@ -46,17 +46,35 @@ def private_origin(port: int) -> URL:
     return URL.build(scheme="http", host=f"saga-{secrets.token_hex(8)}.localhost", port=port)
 
 
+async def for_one(client: Client, site: Site, usual_namespace: str, show: Callable[[URL], None]) -> None:
+    """With the client's own rights. Whoever may not watch every namespace gets their usual one."""
+    person = Person(await caller(client))
+    rights = Rights(client, person, own=True)
+    if not (site.namespaces or await rights.may(Right("list", None), Right("watch", None))):
+        site = replace(site, namespaces=(usual_namespace,))
+    await rights.require(*(Right("list", namespace) for namespace in site.namespaces))
+    sign_in = KeySignIn(site.origin, person, show)
+    async with serving(client, site, sign_in, team=False):
+        sign_in.new_key()
+        await _told_to_stop()
+
+
+async def for_team(client: Client, site: Site, sign_in: SignIn) -> None:
+    async with serving(client, site, sign_in, team=True):
+        log.info("serving %s on port %d", site.origin, site.listener.getsockname()[1])
+        await _told_to_stop()
+
+
 @asynccontextmanager
-async def serving(
-    client: Client, listener: socket.socket, sign_in: SignIn, namespaces: tuple[str, ...], *, team: bool
-) -> AsyncIterator[None]:
-    cache = Cache(client, namespaces)
-    app = application(Shared(client, cache, LiveRuns(client, cache), team), sign_in)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+async def serving(client: Client, site: Site, sign_in: SignIn, *, team: bool) -> AsyncIterator[None]:
+    cache = Cache(client, site.namespaces)
     async with cache.running():
+        app = application(Shared(client, cache, LiveRuns(client, cache), team), sign_in)
+        # No access log: addresses hold one-time keys and codes. Open pages ask again when they are cut off.
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=_HEADER_LIMIT)
+        await runner.setup()
         try:
-            await web.SockSite(runner, listener).start()
+            await web.SockSite(runner, site.listener, ssl_context=site.tls).start()
             yield
         finally:
             await runner.cleanup()
