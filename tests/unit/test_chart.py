@@ -2,6 +2,7 @@
 
 import pytest
 
+from saga_operator.archive.database import DSN_VARIABLE
 from saga_operator.cli.verbs import operator
 from tests.support.chart import helm, render
 
@@ -39,6 +40,7 @@ def test_every_flag_has_a_value():
         brokers={"allowedServers": ["kafka.example.com:9092"]},
         ui={"url": "https://sagas.example.com"},
         policies={"tests": False},
+        archive={"secretName": "history", "after": "7s"},
     )
     assert set(changed) - differing(changed, parsed(operator.command, "operator")) == {
         "kubeconfig",
@@ -48,6 +50,15 @@ def test_every_flag_has_a_value():
     assert (changed["namespaces"], changed["requests_per_service"]) == (("no", "123"), 2_000_000)
     times = ("definition_wait", "stop_bound", "sweep_interval", "job_retention", "event_retention", "plan_retention")
     assert [changed[name] for name in times] == [1, 2, 3, 4, 5, 6]
+
+
+def test_the_archives_address_reaches_the_operator_only_from_its_secret():
+    own = {"name": "TZ", "value": "UTC"}
+    deployment, _ = render("operator", archive={"secretName": "123"}, extraEnv=[own])
+    address = {"name": DSN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": "123", "key": "dsn"}}}
+    assert deployment["spec"]["template"]["spec"]["containers"][0]["env"] == [own, address]
+    alone = helm("template", "saga-operator", values={"archive": {"after": "1d"}}, check=False)
+    assert alone.returncode and "archive.after needs archive.secretName" in alone.stderr
 
 
 @pytest.mark.parametrize(

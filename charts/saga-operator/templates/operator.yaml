@@ -1,3 +1,7 @@
+{{- $archive := .Values.archive | default dict }}
+{{- if and $archive.after (not $archive.secretName) }}
+{{- fail "archive.after needs archive.secretName" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "saga.metadata" (list . "" "operator") | nindent 2 }}
@@ -42,7 +46,18 @@ spec:
             {{- if dig "tests" true .Values.policies }}
             - --allow-tests
             {{- end }}
-          {{- with .Values.extraEnv }}
+            {{- if $archive.secretName }}
+            - --archive
+            {{- end }}
+            {{- with $archive.after }}
+            - --archive-after={{ . }}
+            {{- end }}
+          {{- $env := .Values.extraEnv | default list }}
+          {{- with $archive.secretName }}
+          {{- $source := dict "secretKeyRef" (dict "name" . "key" "dsn") }}
+          {{- $env = append $env (dict "name" "SAGA_ARCHIVE" "valueFrom" $source) }}
+          {{- end }}
+          {{- with $env }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:

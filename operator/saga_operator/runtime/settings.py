@@ -21,6 +21,8 @@ class Settings:
     job_retention: float = 86400
     event_retention: float = 86400
     plan_retention: float = 3600
+    # With an archive: how long a run that a `ttl` could delete stays, unless a trigger made it.
+    archive_after: float | None = None
     sweep_interval: float = 120
     # One sweep in this many lists the settled runs too.
     whole_sweep: int = 30

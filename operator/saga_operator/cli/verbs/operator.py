@@ -1,5 +1,6 @@
 """`saga operator`."""
 
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -75,6 +76,8 @@ class Url(click.ParamType[str]):
 @click.option("--job-retention", type=Seconds(), default="1d", help="How long a settled run keeps its Jobs.")
 @click.option("--event-retention", type=Seconds(), default="1d", help="How long SagaEvents are kept.")
 @click.option("--plan-retention", type=Seconds(), default="1h", help="How long an unused frozen plan is kept.")
+@click.option("--archive", is_flag=True, help="Store settled runs in the PostgreSQL database that $SAGA_ARCHIVE names.")
+@click.option("--archive-after", type=Seconds(), help="How long an archived run stays, if nothing would miss it.")
 @click.option("--sweep-interval", type=Seconds(), default="2m", help="How often to clean up and recheck the cache.")
 def command(
     kubeconfig: str | None,
@@ -87,23 +90,32 @@ def command(
     definition_wait: float,
     stop_bound: float,
     ui_url: str | None,
+    archive: bool,
     **rest: Any,
 ) -> None:
     """Run the operator."""
     import asyncio
     import gc
 
+    from saga_operator.archive.database import DSN_VARIABLE, Database
     from saga_operator.engine.facts import Policy
     from saga_operator.kube.connection import ConfigError, Connection
     from saga_operator.runtime.process.serve import serve
     from saga_operator.runtime.settings import Settings
     from saga_operator.telemetry import logs
 
+    if rest["archive_after"] is not None and not archive:
+        raise click.UsageError("--archive-after needs --archive")
+    if archive and DSN_VARIABLE not in os.environ:
+        raise click.UsageError(f"--archive needs the database's address in ${DSN_VARIABLE}")
+    # Not left for the programs that a kubeconfig starts.
+    database = Database(os.environ.pop(DSN_VARIABLE)) if archive else None
+
     async def run() -> None:
         connection = await Connection.load(kubeconfig, context)
         policy = Policy(max_children, definition_wait, stop_bound, ui_url)
         settings = Settings(policy, key_secret=(connection.namespace, key_secret), **rest)
-        await serve(connection, settings, lease, listen)
+        await serve(connection, settings, lease, listen, database)
 
     logs.configure(log_format)
     # Parsed JSON has no cycles, and by default one large status sets off a collection.

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from saga_operator.archive.database import Database
 from saga_operator.kube.client import Client
 from saga_operator.kube.connection import ConfigError, Connection
 from saga_operator.kube.watches import Watches
 from saga_operator.runtime.controller import Controller
 from saga_operator.runtime.process import endpoints, preflight
 from saga_operator.runtime.process.lease import Elector
+from saga_operator.runtime.runs.archiving import Archiver
 from saga_operator.runtime.runs.reconcile import Listener
 from saga_operator.runtime.settings import Settings
 from saga_operator.telemetry import logs
@@ -71,6 +73,7 @@ class _Replica:
     health: Health
     metrics: Metrics
     listeners: list[Listener]
+    database: Database | None
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     hurry: asyncio.Event = field(default_factory=asyncio.Event)
     active: Controller | None = None
@@ -115,15 +118,25 @@ class _Replica:
         namespaces = self.settings.namespaces
         watches = Watches(self.connection, kinds, namespaces, controller.sync, self.health, self.take_signals)
         self.active, self.metrics.gauges = controller, Gauges(controller.store, controller.sync)
+        jobs = [controller.run(), watches.run(), controller.store.keys.guard()]
+        if self.database:
+            archiver = Archiver(controller.store, controller.sync, self.client, self.database)
+            controller.runs.settling.archiver = archiver
+            controller.runs.listeners.append(archiver.hear)
+            jobs += archiver.tasks()
         log.info("started")
         try:
-            await _race(controller.run(), watches.run(), controller.store.keys.guard())
+            await _race(*jobs)
         finally:
             self.metrics.gauges = self.active = None
 
 
 async def serve(
-    connection: Connection, settings: Settings, lease: str | None = None, listen: tuple[str, int] | None = None
+    connection: Connection,
+    settings: Settings,
+    lease: str | None = None,
+    listen: tuple[str, int] | None = None,
+    database: Database | None = None,
 ) -> None:
     """Runs until SIGTERM or SIGINT. Raises ConfigError if it cannot start."""
     # Nearly all garbage goes by its count of references, and what is imported is never garbage.
@@ -138,7 +151,9 @@ async def serve(
 
             listeners.append(stack.enter_context(exporting()))
         client = await stack.enter_async_context(Client(connection, metrics.count_request))
-        replica = _Replica(connection, client, settings, health, metrics, listeners)
+        if database:
+            await stack.enter_async_context(database)
+        replica = _Replica(connection, client, settings, health, metrics, listeners, database)
         replica.take_signals()
         if listen:
             await stack.enter_async_context(endpoints.listening(*listen, health, metrics))

@@ -49,6 +49,11 @@ class Queue:
         return sum(map(len, self._due.values()))
 
     @property
+    def chores(self) -> int:
+        """How many wait for their turn by `add_when_idle`."""
+        return len(self._chores)
+
+    @property
     def lag(self) -> float:
         """How long the oldest key has been due."""
         now = asyncio.get_running_loop().time()

@@ -18,6 +18,9 @@ from saga_operator.engine.family import Row
 from saga_operator.kube.api import annotation, created, deleting, version
 
 SUBJECT = "$.subject"
+# In place of an archive's ID, on a run that no archive is to hold.
+NEVER = "never"
+_FINALIZERS = (names.FINALIZER, names.NOTIFY_FINALIZER, names.ARCHIVE_FINALIZER)
 
 
 class Address(NamedTuple):
@@ -79,6 +82,8 @@ class RunSummary:
     filed_row: Row | None
     parent: Identity | None
     as_child: Child | None
+    # It is a run of `saga test`, or descends from one.
+    under_test: bool
 
     @property
     def claim(self) -> Claim:
@@ -103,7 +108,14 @@ class Resting:
     changed: float
     # Whether `ttl` applies: GitOps would apply any other run again.
     disposable: bool
+    # While it exists, another event with its key is a duplicate.
+    triggered: bool
     parent: str | None
+    # The ID of the archive that holds it as it now is, or NEVER.
+    archived_in: str | None
+    # It has the archive's finalizer. Only such a run rests while it is being deleted.
+    held: bool
+    deleting: bool
 
 
 def has_finalizer(obj: Object, name: str = names.FINALIZER) -> bool:
@@ -115,16 +127,41 @@ def is_restored(run: Object) -> bool:
     return annotation(run, names.STARTED_UID) not in (None, run["metadata"]["uid"])
 
 
-def finalizer_patch(run: Object, wanted: bool, notifying: bool = False) -> Object:
-    ours = {names.FINALIZER: wanted, names.NOTIFY_FINALIZER: notifying}
+def is_under_test(run: Object) -> bool:
+    return "test" in run["spec"] or ("parent" in run["spec"] and annotation(run, names.ARCHIVED) == NEVER)
+
+
+def archive_mark(run: Object, archive: str) -> str:
+    """For the annotation. It stops being true when the run's status or labels change."""
+    labels = sorted(run["metadata"].get("labels", {}).items())
+    return f"{archive}/{names.digest(run['status'].get('updated_at'), labels)[:12]}"
+
+
+def _archived_in(run: Object) -> str | None:
+    # One that was too large to begin has no room for a mark.
+    oversized = run["status"].get("reason") == Code.INPUT_TOO_LARGE and not annotation(run, names.STARTED_UID)
+    if oversized or is_under_test(run):
+        return NEVER
+    archive = (mark := annotation(run, names.ARCHIVED) or "").partition("/")[0]
+    return sys.intern(archive) if archive not in ("", NEVER) and mark == archive_mark(run, archive) else None
+
+
+def our_finalizers(run: Object) -> set[str]:
+    return {name for name in _FINALIZERS if has_finalizer(run, name)}
+
+
+def finalizer_patch(run: Object, wanted: bool, notifying: bool = False, unarchived: bool = False) -> Object:
+    ours = dict(zip(_FINALIZERS, (wanted, notifying, unarchived), strict=True))
     others = [name for name in run["metadata"].get("finalizers", []) if name not in ours]
     return {"metadata": {"finalizers": others + [name for name in ours if ours[name]]}}
 
 
 def rests(run: Object) -> bool:
     # A displaced run holds a key, and can be found only through its index.
-    busy = has_finalizer(run) or deleting(run) or names.DISPLACED in run["metadata"].get("labels", ())
-    return not (busy or has_finalizer(run, names.NOTIFY_FINALIZER)) and is_settled(run)
+    busy = has_finalizer(run) or names.DISPLACED in run["metadata"].get("labels", ())
+    # While the archive is away there may be any number that wait only for it.
+    leaving = deleting(run) and not has_finalizer(run, names.ARCHIVE_FINALIZER)
+    return not (busy or leaving or has_finalizer(run, names.NOTIFY_FINALIZER)) and is_settled(run)
 
 
 def is_settled(run: Object) -> bool:
@@ -144,7 +181,11 @@ def as_resting(run: Object, size: int) -> Resting:
         plans=_plans(status),
         changed=datetime.fromisoformat(status.get("updated_at", meta["creationTimestamp"])).timestamp(),
         disposable="trigger" in spec or "scheduled_at" in spec or "generateName" in meta,
+        triggered="trigger" in spec,
         parent=sys.intern(spec["parent"]["name"]) if "parent" in spec else None,
+        archived_in=_archived_in(run),
+        held=has_finalizer(run, names.ARCHIVE_FINALIZER),
+        deleting=deleting(run),
     )
 
 
@@ -194,6 +235,7 @@ def summarise(run: Object, state: RunStatus) -> RunSummary:
         filed_row=family.filed_row(state),
         parent=Identity(parent["name"], parent["uid"]) if parent else None,
         as_child=family.as_child(meta["uid"], state, is_part="part" in parent) if parent else None,
+        under_test=is_under_test(run),
     )
 
 

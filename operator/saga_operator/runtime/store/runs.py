@@ -11,8 +11,9 @@ from saga_operator.api.runs import RunStatus
 from saga_operator.api.values import Object
 from saga_operator.engine import family
 from saga_operator.kube.api import RUNS, version
+from saga_operator.runtime.store.archived import Archived
 from saga_operator.runtime.store.queue import Key, key_of
-from saga_operator.runtime.store.run_summaries import Resting, RunSummary, as_resting, rests, summarise
+from saga_operator.runtime.store.run_summaries import Resting, RunSummary, as_resting, is_under_test, rests, summarise
 from saga_operator.runtime.store.tables import Entry, Index, Shared, Table
 
 RunEntry = Entry[RunSummary]
@@ -36,6 +37,8 @@ class Runs(Table[RunSummary]):
         self._parsed: FIFOCache[tuple[str, int], RunEntry] = FIFOCache(2)
         # The UIDs of those that this process has lately created.
         self.made: FIFOCache[str, None] = FIFOCache(5_000)
+        # None without an archive.
+        self.archived: Archived | None = None
         # Told of a run as it was and as it is.
         self.listeners: list[Callable[[RunEntry | None, RunEntry | None], None]] = []
 
@@ -67,8 +70,19 @@ class Runs(Table[RunSummary]):
 
     def may_own(self, key: Key) -> bool:
         """Whether it is settled and staying, so that what it has left behind can be given to it."""
-        run = self._entries.get(key)
-        return run.summary.settled and not run.summary.deleting if run else self.has(key)
+        if run := self._entries.get(key):
+            return run.summary.settled and not run.summary.deleting
+        return bool((resting := self.resting(key)) and not resting.deleting)
+
+    def may_delete(self, namespace: str, run: Resting) -> bool:
+        """Whether that would lose nothing that is owed to the archive."""
+        return self.archived is None or self.archived.may_delete(namespace, run)
+
+    def is_under_test(self, run: Object) -> bool:
+        """Also of a child that does not yet say so itself. Its pass has just read its parent."""
+        parent = self.entry(self.key(run["metadata"]["namespace"], run["spec"].get("parent", {}).get("name", "")))
+        inherits = parent and parent.uid == run["spec"]["parent"]["uid"] and parent.summary.under_test
+        return bool(inherits) or is_under_test(run)
 
     # Resting
 
