@@ -54,6 +54,7 @@ class Author:
         self._serial = itertools.count(10)
         # The bindings of a password that steps can read here, and of where it was made.
         self._password = None
+        self._has_starter = True
         self.names = set()
         self.objects = []
         self.sagas = {}  # by name, with catalog steps written out
@@ -227,7 +228,15 @@ class Author:
             case "event":
                 match = {"event": "$.data.for", "equals": {"from": "$.saga.trace_id"}}
                 return {"kind": "wait", "reply": {"success": "Done", "match": match}, "timeout": self._timeout}
-        return {"kind": "approval", "timeout": self._timeout}
+        return self._approval()
+
+    def _approval(self):
+        step = {"kind": "approval", "timeout": self._timeout}
+        if self._chance(0.5, "approvers"):
+            step |= {"prompt": "May $[[ run.name ]] go on?", "required": self._random.randint(1, 3)}
+            step |= {"output_schema": {"properties": {"amount": {"type": "integer", "default": 1}}}}
+            step |= {"not_starter": True} if self._has_starter and self._chance(0.5) else {}
+        return step
 
     def _fan_out(self, index, depth, past_pivot):
         keep = self._chance(0.2)
@@ -293,6 +302,7 @@ class Author:
 
     def saga(self, depth=0, may_pivot=True, **spec):
         steps, past_pivot, fanned = [], False, False
+        self._has_starter &= "trigger" not in spec
         if not depth and self._chance(0.12, "sensitive"):
             steps.append(self._make_password())
         for index in range(self._random.randint(1, 2 if depth else 3)):
@@ -303,11 +313,7 @@ class Author:
                 continue
             if may_pivot and not past_pivot and self._chance(0.14, "pivot"):
                 past_pivot = step["pivot"] = True
-                step |= (
-                    {"kind": "approval", "timeout": self._timeout}
-                    if self._chance(0.2)
-                    else self._commit(step["id"], False)
-                )
+                step |= self._approval() if self._chance(0.2, "approvers") else self._commit(step["id"], False)
             elif self._chance(0.03) if depth else self._chance(0.3 if past_pivot else 0.1, "parts"):
                 step |= self._fan(step["id"], not past_pivot)
             else:
@@ -331,6 +337,8 @@ class Author:
             spec["lock"] = key | {"timeout": "1d" if self._patient else "100s"}
         if not self._patient and self._chance(0.12):
             spec["timeout"] = self._random.choice(["3s", "20s"])
+        if self._chance(0.15):
+            spec["labels"] = {"of": {"from": "$.run.name"}}
         if self._chance(0.15, "notify"):
             spec["notify"] = [self._notify() for _ in range(self._random.randint(1, 2))]
         self.sagas[name] = spec

@@ -15,6 +15,7 @@ from tests.sim.node import Node
 from tests.sim.object_model import ObjectModel
 from tests.sim.objects import NAMESPACE, Objects
 from tests.sim.part_model import PartModel
+from tests.sim.people_model import STARTER, PeopleModel
 from tests.sim.replica import LATEST, Replica
 from tests.sim.sagas import ITEM, Author
 from tests.sim.server import Server
@@ -63,6 +64,7 @@ class Story:
         self.objects = Objects(self.server, self.trouble, self._names)
         ObjectModel(self.model, self.server, self.objects, self.trouble.struck.total)
         PartModel(self.model, self.server)
+        PeopleModel(self.model, self.server)
         self.steps = Steps(self.server, self.model, self.trouble)
         self.node = Node(self.server, self.random, self.steps.launch)
         self.users = Users(self.server, self.node, self.model, self.steps, self.trouble)
@@ -110,7 +112,8 @@ class Story:
                     when, lambda data=given | {"key": index // 2, "sent": index}: self.steps.emit("Placed", data=data)
                 )
             else:
-                spec = {"saga_name": saga, "input": given} | ({} if unversioned else {"saga_version": "1"})
+                spec = {"saga_name": saga, "input": given, "started_by": STARTER}
+                spec |= {} if unversioned else {"saga_version": "1"}
                 clock.later(when, self.server.create, RUNS, RUNS.new(NAMESPACE, f"run{index}") | {"spec": spec})
 
     async def tell(self):

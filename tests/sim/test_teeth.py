@@ -20,7 +20,7 @@ from saga_operator.engine import (
     replies,
     results,
 )
-from saga_operator.engine.kinds import fan, items, spawn, task
+from saga_operator.engine.kinds import approval, fan, items, spawn, task
 from saga_operator.executors import in_process
 from saga_operator.executors.http.rules import polls, statuses
 from saga_operator.executors.job.driver import pods
@@ -30,6 +30,7 @@ from saga_operator.expressions import bindings
 from saga_operator.runtime.runs import children, observe, persist, reconcile
 from saga_operator.runtime.runs.locks import keepers, leases
 from saga_operator.runtime.runs.replies import trigger_of
+from saga_operator.view import approvals
 from tests.sim.story import run_seed
 
 # What is broken: the function, its right and wrong text, and what the checker must say.
@@ -45,6 +46,14 @@ BREAKS = {
         "child.echo == link.seq and ",
         "",
         "trusted a child without its echo",
+    ),
+    "count one approver twice": (approvals.Approval.why_not, "one.by == user", "False", "too few approved"),
+    "let the starter approve": (approvals.Approval.why_not, "user == self.barred", "False", "too few approved"),
+    "let the last approver change the output": (
+        approval.why_not_approved,
+        "if waiting.approvers and",
+        "if False and",
+        "too few approved",
     ),
     "undo oldest first": (backward.go_back, "reversed(state.steps)", "state.steps", "undone out of order"),
     "spare an uncertain step": (
@@ -422,6 +431,9 @@ FOCUS = {
     "go on when one branch has completed": ["parts"],
     "let a part turn back past the pivot": ["parts", "pivot", "step fails"],
     "leave the parts of a deleted run": ["parts", "run deleted"],
+    "count one approver twice": ["pivot", "approvers"],
+    "let the starter approve": ["pivot", "approvers"],
+    "let the last approver change the output": ["pivot", "approvers", "person acts"],
     "take an older version": ["versions", "watch stalls"],
     "tell only of a change of phase": ["notify"],
     "send the newest notification first": ["notify", "receiver dead"],

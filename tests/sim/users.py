@@ -7,6 +7,7 @@ from saga_operator.kube.api import ACTIONS, JOBS, PODS, RUNS, SAGAS, SECRETS
 from tests.sim.clock import later
 from tests.sim.model import thing_id
 from tests.sim.objects import NAMESPACE
+from tests.sim.people_model import PEOPLE
 from tests.sim.replica import SETTINGS
 
 _VERBS = ["cancel", "cancel", "undo", "retry", "skip", "abandon", "approve", "reject"]
@@ -92,7 +93,7 @@ class Users:
         if status.get("stop") == before.get("stop"):
             return
         if status["reason"] == "AwaitingApproval":
-            self._soon(self.act, run, "reject" if trouble.strikes("step fails") else "approve")
+            self._answer(run, self._model.runs[run["metadata"]["uid"]].step((last["id"], last.get("iteration", 0))))
         elif status["phase"] == "FAILED" and status["stop"] < 5:
             # Only as a focus.
             if "parent" in run["spec"] and trouble.strikes("child left stuck"):
@@ -108,8 +109,16 @@ class Users:
         ):
             self._soon(self.act, run, "undo")
 
-    def act(self, run, verb, precise=True):
-        spec = {"run": run["metadata"]["name"], "action": verb, "by": "someone", "note": "because"}
+    def _answer(self, run, step):
+        if self._trouble.strikes("step fails"):
+            self._soon(self.act, run, "reject")
+            return
+        for by in PEOPLE if "required" in step else ["someone"]:
+            differs = "required" in step and self._trouble.strikes("person acts")
+            self._soon(self.act, run, "approve", by=by, **{"output": {"amount": 2}} if differs else {})
+
+    def act(self, run, verb, precise=True, **fields):
+        spec = {"run": run["metadata"]["name"], "action": verb, "by": "someone", "note": "because"} | fields
         if precise and verb == "retry" and run["status"].get("reason") == "UNDO_INPUT_MISSING":
             # They look the thing up. The mistyped field needs it too.
             record = next(one for one in run["status"]["steps"] if one["phase"] == "COMPENSATION_FAILED")

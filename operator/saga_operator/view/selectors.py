@@ -68,17 +68,21 @@ def parse(selector: str) -> tuple[Requirement, ...]:
 def _requirement(text: str) -> Requirement:
     found = None
     if match := _SET.fullmatch(text):
-        found = Requirement(match[1], _OPERATORS[match[2]], tuple(map(_value, match[3].split(","))))
+        found = Requirement(match[1], _OPERATORS[match[2]], tuple(match[3].split(",")))
     elif (match := _COMPARES.fullmatch(text)) and (match[2] not in "<>" or _NUMBER.fullmatch(match[3].strip())):
-        found = Requirement(match[1], _OPERATORS[match[2]], (_value(match[3]),))
+        found = Requirement(match[1], _OPERATORS[match[2]], (match[3],))
     elif match := _EXISTS.fullmatch(text):
         found = Requirement(match[2], "absent" if match[1] else "exists")
     if not (found and labels.is_name(found.name)):
         forms = "name=value, name!=value, name in (a,b), name or !name"
         raise ValueError(f"{values.clip(text, 80)!r} is not one of {forms}")
-    return found
+    return found._replace(values=tuple(_value(found, one.strip()) for one in found.values))
 
 
-def _value(text: str) -> str:
-    text = text.strip()
-    return text if labels.is_value(text) else labels.value_for(text)
+def _value(of: Requirement, text: str) -> str:
+    if labels.is_value(text):
+        return text
+    # Or a space in place of a comma would select every run.
+    if of.operator == "notin":
+        raise ValueError(f"{values.clip(text, 80)!r} is no label value; to rule it out, give {labels.value_for(text)}")
+    return labels.value_for(text)

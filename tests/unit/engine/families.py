@@ -32,7 +32,7 @@ class Member:
 class Family:
     """`answer` is given "step/item" or "undo step/item". It gives a status, one with a body, or HANG."""
 
-    def __init__(self, *steps, input=None, answer=lambda name: 200, facts=None, **spec):
+    def __init__(self, *steps, input=None, answer=lambda name: 200, facts=None, started_by=None, **spec):
         self.plan, self.answer, self.now, self.facts = (
             plan(*steps, **spec),
             answer,
@@ -40,7 +40,7 @@ class Family:
             {"keys": KEYS} | (facts or {}),
         )
         self.plans, self.sends, self.most_at_once = {self.plan.revision: self.plan}, [], 0
-        wanted = RunSpec(saga_name="saga", saga_version="1", input=input or {})
+        wanted = RunSpec(saga_name="saga", saga_version="1", input=input or {}, started_by=started_by)
         self.members = {"run": Member(Run("run", "space", UID, START, wanted))}
         # Why the API server refuses children.
         self.refusal = None

@@ -97,13 +97,13 @@ def plan(*steps, name="saga", version="1", **spec):
 class Run:
     """Every method that reports something to the engine lets it decide, and returns the run."""
 
-    def __init__(self, *steps, input=None, parent=None, facts=None, creates=True, **spec):
+    def __init__(self, *steps, input=None, parent=None, facts=None, creates=True, started_by=None, **spec):
         self.plan = plan(*steps, **spec) if steps else None
         self.now, self.state, self.commands, self.wake = START, RunStatus(), [], None
         self.told = []
         # Whether the API server accepts the children that the engine asks for.
         self.creates = creates
-        wanted = RunSpec(saga_name="saga", saga_version="1", input=input or {}, parent=parent)
+        wanted = RunSpec(saga_name="saga", saga_version="1", input=input or {}, parent=parent, started_by=started_by)
         spawns = {step["id"]: plan(job("work"), name="child") for step in steps if "spawn" in step}
         self.facts = Facts(observed.Run("run", "space", UID, START, wanted), Policy(), spawns=spawns)
         self.tell(**facts or {})

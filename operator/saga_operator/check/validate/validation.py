@@ -108,6 +108,8 @@ class Validation:
             yield ("spec", "saga_name"), verdict.message + self._elsewhere(verdict)
         elif verdict.plan.child_only:
             yield ("spec", "saga_name"), "has child_only, so only a spawn_sagas step may start it"
+        elif (step := verdict.plan.needs_starter) and "started_by" not in spec:
+            yield ("spec",), f"needs started_by, the user name of whoever applies it, as {step.id} has not_starter"
         elif unfit := _unfit(verdict.plan, spec.get("input", {})):
             yield ("spec", "input", *unfit[0]), unfit[1]
         else:

@@ -63,10 +63,10 @@ def why_not_approved(this: Pass, spec: ActionSpec) -> str | None:
         given = _given(step, spec)
     except OverBudgetError:
         raise SagaError(Code.OUTPUT_TOO_LARGE, "is too large with its defaults") from None
-    this.check_output(step, given)
     # Or the last one alone would decide. As text, since to Python `true` is 1.
     if waiting.approvers and values.compact(given) != (approved := values.compact(waiting.output or {})):
         return f"spec.output: give the same as {waiting.approvers[0].by} did, or reject: {approved}"
+    this.check_output(step, given)
     return None
 
 
