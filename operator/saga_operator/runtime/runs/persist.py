@@ -11,7 +11,7 @@ from saga_operator.plan.model import Plan
 from saga_operator.runtime.runs import actions
 from saga_operator.runtime.runs.current import Current
 from saga_operator.runtime.runs.plans import Plans
-from saga_operator.runtime.store.run_summaries import finalizer_patch, has_finalizer
+from saga_operator.runtime.store.run_summaries import NEVER, has_finalizer
 from saga_operator.runtime.store.store import Store
 
 
@@ -59,17 +59,14 @@ async def _claim(store: Store, current: Current, plan: Plan | None, state: RunSt
         changes["labels"] = labels
     if not run.restored and annotation(current.obj, names.STARTED_UID) != run.uid:
         changes["annotations"] = {names.STARTED_UID: run.uid}
+    under_test = store.runs.is_under_test(current.obj)
+    if under_test and run.spec.parent and annotation(current.obj, names.ARCHIVED) != NEVER:
+        changes.setdefault("annotations", {})[names.ARCHIVED] = NEVER
     will_notify = state.notifying or bool(plan and plan.notify and not (state.settled or run.spec.parent))
     needed = {names.FINALIZER: not state.settled, names.NOTIFY_FINALIZER: will_notify and not run.deleting}
+    if store.runs.archived and not (under_test or run.deleting):
+        needed[names.ARCHIVE_FINALIZER] = not state.settled or state.updated_at != current.state.updated_at
     if lacking := [name for name in needed if needed[name] and not has_finalizer(current.obj, name)]:
         changes["finalizers"] = [*meta.get("finalizers", []), *lacking]
     if changes:
         current.obj = await store.runs.patch(current.obj, {"metadata": changes})
-
-
-async def set_finalizer(store: Store, current: Current, wanted: bool) -> None:
-    """Of a settled run. The one for notifications goes when they have."""
-    notify = has_finalizer(current.obj, names.NOTIFY_FINALIZER)
-    keeps = notify and current.state.notifying
-    if (current.has_finalizer, notify) != (wanted, keeps):
-        current.obj = await store.runs.patch(current.obj, finalizer_patch(current.obj, wanted, keeps))
