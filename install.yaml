@@ -6609,14 +6609,14 @@ spec:
                     description: What happens to the step under test.
                     enum:
                     - none
-                    - answer_lost
-                    - never_happened
-                    - delivered_twice
-                    - undone_twice
+                    - answer-lost
+                    - never-happened
+                    - delivered-twice
+                    - undone-twice
                     type: string
                   step:
                     type: string
-                    description: 'That step, as `<saga>/<id>`. Default: the first commit step to be reached that is not among `passed`.'
+                    description: 'That step: its id, or in a child `<saga>/<id>`. Default: the first to be reached that is not among `passed`.'
                   passed:
                     items:
                       type: string
@@ -6625,11 +6625,14 @@ spec:
                   to_the_end:
                     description: Go past a pivot, and through steps that have no undo.
                     type: boolean
-                  pause:
+                  probed:
+                    description: Pause wherever a probe is to be taken.
+                    type: boolean
+                  timeout:
+                    description: After this long the run is cancelled, and pauses no more.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
                     type: string
-                    description: 'How long the run may wait for a probe. Default: it does not wait.'
                   longest_wait:
                     description: What a `wait` step's duration and the first backoff are cut to.
                     maxLength: 28
@@ -6637,11 +6640,11 @@ spec:
                     type: string
                   attempts:
                     description: What each command's attempts are cut to.
-                    maximum: 100
+                    maximum: 1000
                     minimum: 1
                     type: integer
                   answers:
-                    description: 'By step id: an approval''s output, or the data of the event that a `wait` step waits for.'
+                    description: 'By step: an approval''s output, or the data of the event that a `wait` step waits for.'
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-map-type: atomic
@@ -9506,8 +9509,10 @@ rules:
     verbs: [get, list, watch]
   # A run's frozen plan.
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get]}
-  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, cancel, abandon]}
-  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, abandon]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create, delete]}
+  # The log of a step that fails.
+  - {apiGroups: [""], resources: [pods, pods/log], verbs: [get, list]}
 ---
 # Source: saga-operator/templates/roles.yaml
 # For a service that sends events.

@@ -142,7 +142,7 @@ class Lab:
         chart = ("helm", "template", "saga-operator", CHART, "-n", self.namespace, "-s", "templates/rbac.yaml", "-f-")
         self.kubectl("apply", "-f-", input=sh(*chart, input=json.dumps(values)).stdout)
         self.operator = Operator(
-            self.kubeconfig("saga-operator"), ["-n", self.namespace, *flags], folder / "operator.log"
+            self.kubeconfig("saga-operator"), ["-n", self.namespace, "--allow-tests", *flags], folder / "operator.log"
         )
         self.operator.start()
 

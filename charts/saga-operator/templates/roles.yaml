@@ -53,8 +53,10 @@ rules:
 {{ include "saga.role" (list . "tester" "admin") }}
 rules:
   {{- include "saga.readRules" . | nindent 2 }}
-  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, cancel, abandon]}
-  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [create, patch, delete, test, abandon]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [create, delete]}
+  # The log of a step that fails.
+  - {apiGroups: [""], resources: [pods, pods/log], verbs: [get, list]}
 ---
 # For a service that sends events.
 {{ include "saga.role" (list . "sender") }}

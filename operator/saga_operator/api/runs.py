@@ -14,7 +14,7 @@ from saga_operator.api.commands import Direction, OpenCommand, UnderWay
 from saga_operator.api.notifications import Notification, Waiting
 from saga_operator.api.phases import READY, Phase
 from saga_operator.api.records import Reversible, StepRecord, Want
-from saga_operator.api.testing import Test
+from saga_operator.api.testing import TestSpec
 from saga_operator.api.values import Object
 
 # Raised only together with a migration of what is stored.
@@ -84,7 +84,7 @@ class RunSpec(Model):
     """Set by the operator on a run that an event started."""
     scheduled_at: datetime | None = None
     """Set by the operator on a run that a schedule started: the time that it is for."""
-    test: Test | None = None
+    test: TestSpec | None = None
     """Set by `saga test`. It takes the RBAC verb `test`, and the namespace's label `sagaoperator.dev/test`."""
 
     def child(self, saga: str, version: str, given: Object, parent: Parent) -> "RunSpec":

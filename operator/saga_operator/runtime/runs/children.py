@@ -1,6 +1,7 @@
 """Parents and children: what each sees of the other, and the making of children."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from saga_operator.api import names
 from saga_operator.api.codes import Code, SagaError
@@ -11,6 +12,7 @@ from saga_operator.engine.commands import CreateChild
 from saga_operator.engine.facts import Child, Run
 from saga_operator.executors.driver import run_key
 from saga_operator.kube.api import RUNS, ApiError, owner_reference
+from saga_operator.plan.catalog import Verdict
 from saga_operator.plan.model import Plan
 from saga_operator.runtime.runs.current import ParentView
 from saga_operator.runtime.store.queue import Key
@@ -18,6 +20,8 @@ from saga_operator.runtime.store.runs import RunEntry
 from saga_operator.runtime.store.store import Store
 from saga_operator.view.children import all_links
 
+# Finds a saga by its name, version and sealed input, in place of the namespace's catalog.
+Find = Callable[[str, str | None, list[str] | None], Awaitable[Verdict]]
 _AT_ONCE = 8
 _UNUSABLE = {
     "NotFound": Code.SPAWN_CHILD_DEFINITION_NOT_FOUND,
@@ -71,7 +75,7 @@ class Children:
             found[name] = entry.summary.as_child if entry and entry.summary.parent == (run.name, run.uid) else None
         return found
 
-    async def spawns(self, run: Run, state: RunStatus, plan: Plan) -> dict[str, Plan | SagaError]:
+    async def spawns(self, run: Run, state: RunStatus, plan: Plan, find: Find | None) -> dict[str, Plan | SagaError]:
         key = run_key(run)
         if open_spawn := next((record for record in state.steps if links.uncommitted(record)), None):
             refusal = self._refusals.get(key)
@@ -82,7 +86,9 @@ class Children:
             return {}
         wanted = spawn.saga_name, spawn.saga_version, step.sealed_input
         verdict = self._store.catalog(run.namespace).saga(*wanted)
-        if not verdict.ready:
+        if find:
+            verdict = await find(*wanted)
+        elif not verdict.ready:
             verdict = (await self._store.live_catalog(run.namespace)).saga(*wanted)
         if verdict.ready and verdict.plan:
             return {step.id: verdict.plan}

@@ -16,7 +16,7 @@ from saga_operator.executors.driver import Drivers
 from saga_operator.kube.api import NAMESPACES, deleting
 from saga_operator.plan.model import Plan
 from saga_operator.runtime.runs import actions, replies
-from saga_operator.runtime.runs.children import Children
+from saga_operator.runtime.runs.children import Children, Find
 from saga_operator.runtime.runs.current import Current
 from saga_operator.runtime.runs.plans import Plans
 from saga_operator.runtime.store.store import Store
@@ -46,11 +46,11 @@ class Observer:
     drivers: Drivers
 
     async def observe(
-        self, current: Current, pending: list[Object], lock: LockNews, now: datetime
+        self, current: Current, pending: list[Object], lock: LockNews, now: datetime, find: Find | None = None
     ) -> tuple[Plan | None, Facts]:
         store, run, state, parent = self.store, current.run, current.state, current.parent
         command, live = state.open_command, is_late(state, now) or bool(pending)
-        plan, unready = await self._plan(current, now)
+        plan, unready = await self._plan(current, now, find)
         mended = undo_plan_of(state, parent.row.order if parent else None)
         undo_plan = await self.plans.load(run.namespace, mended) if mended else None
         asked = [await actions.as_fact(store, run, plan, action) for action in pending]
@@ -66,7 +66,7 @@ class Observer:
             order=parent.row.order if parent else None,
             cascading=bool(parent and parent.holds and parent.deleting),
             children=await self.children.observe(run, state, plan, live=live),
-            spawns=await self.children.spawns(run, state, plan) if plan else {},
+            spawns=await self.children.spawns(run, state, plan, find) if plan else {},
             namespace_terminating=await self._namespace_terminating(current),
             keys=await self._keys(current, plan, undo_plan, *(action.plan for action in asked)),
             addresses=store.connections.addresses(run.namespace),
@@ -82,7 +82,7 @@ class Observer:
             self.store.queue.add(current.key, _KEY_POLL)
         return keys
 
-    async def _plan(self, current: Current, now: datetime) -> tuple[Plan | None, str]:
+    async def _plan(self, current: Current, now: datetime, find: Find | None) -> tuple[Plan | None, str]:
         store, run, state = self.store, current.run, current.state
         if revision := state.plan or (current.parent and current.parent.row.plan):
             return await self.plans.load(run.namespace, revision), f"ControllerRevision {revision} is gone"
@@ -91,8 +91,10 @@ class Observer:
         last_chance = now - (state.started_at or now) >= timedelta(seconds=store.settings.policy.definition_wait)
         wanted = run.spec.saga_name, run.spec.saga_version
         verdict = store.catalog(run.namespace).saga(*wanted)
+        if find:
+            verdict = await find(*wanted, None)
         # A higher version that was applied just before the run may not have come by the watch yet.
-        if last_chance or (verdict.ready and run.spec.saga_version is None):
+        elif last_chance or (verdict.ready and run.spec.saga_version is None):
             verdict = (await store.live_catalog(run.namespace)).saga(*wanted)
         return (verdict.plan, "") if verdict.ready else (None, verdict.message)
 

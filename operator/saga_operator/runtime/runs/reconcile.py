@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import product
 
 from saga_operator.api.commands import UnderWay
@@ -24,6 +25,7 @@ from saga_operator.runtime.runs.observe import Observer, is_late
 from saga_operator.runtime.runs.plans import Plans
 from saga_operator.runtime.runs.preconditions import CLOSING, Preconditions
 from saga_operator.runtime.runs.settling import Settling
+from saga_operator.runtime.runs.testing.cases import Cases
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.store import Store
 
@@ -41,7 +43,7 @@ class Reconciler:
         self._children = Children(store)
         self._observer = Observer(store, plans, self._children, drivers)
         self._lanes, self._announcer = Lanes(drivers), Announcer(store)
-        self._preconditions = Preconditions(store, drivers)
+        self._preconditions, self._cases = Preconditions(store, drivers), Cases(store)
         self.settling = Settling(store, drivers, self._children)
 
     async def reconcile(self, key: Key) -> None:
@@ -58,7 +60,7 @@ class Reconciler:
         store, pending = self._store, await actions.pending(self._store, key)
         current = await self._read(key, confirm_absence=bool(pending))
         if current is None:
-            self._forget(key)
+            await self._forget(key)
             self._lanes.end_pass(key, done=True)
             for action in pending:
                 await actions.answer(store, action, None, f"there is no SagaRun {key.name}")
@@ -77,7 +79,7 @@ class Reconciler:
             self._lanes.end_pass(key, done=True)
         await self._announcer.announce(current)
         if state.settled:
-            self._forget(key)
+            await self._forget(key)
             await self.settling.let_go(current)
 
     async def _read(self, key: Key, *, confirm_absence: bool) -> Current | None:
@@ -94,7 +96,8 @@ class Reconciler:
             run = replace(run, restored=False)
         return Current(key, obj, run, state, parent)
 
-    def _forget(self, key: Key) -> None:
+    async def _forget(self, key: Key) -> None:
+        await self._cases.forget(key)
         self._children.forget(key)
         for driver in self._drivers.values():
             driver.recorded(key, None)
@@ -107,7 +110,8 @@ class Reconciler:
             pending = await actions.pending(store, current.key, live=True)
         # The stored status has asked for it. After a crash, the Lease tells that this run has it.
         lock = await leases.take(store, current)
-        plan, facts = await self._observer.observe(current, pending, lock, now)
+        test = await self._cases.of(current)
+        plan, facts = await self._observer.observe(current, pending, lock, now, test.find if test else None)
         hold = CLOSING if self.closing else None
         if (lanes := await self._lanes.observe(current, plan, hold)) or hold:
             facts = replace(facts, hold=hold, lanes=lanes)
@@ -116,12 +120,21 @@ class Reconciler:
         if state.phase is None and (trigger := await replies.trigger_of(store, run)):
             # The run remembers this even if the event is deleted.
             state = state.model_copy(update={"used_events": [trigger.identity]})
-        decision = await self._decide(current.key, plan, state, facts, now)
+        choose = partial(self._decide, current.key, now)
+        if test:
+            ask, steered = await test.decide(current, plan, state, facts, now, choose)
+            if steered is None:
+                return
+            decision = steered
+        else:
+            decision = await choose(plan, state, facts)
         if not oversized.is_oversized(current):
             await persist.freeze_plans(self._plans, current, plan, facts, decision)
             pending = await persist.persist(store, current, plan, decision, pending)
         elif not await oversized.end(store, current, decision.state):
             return
+        if test:
+            test.stored(ask, decision)
         store.wake(current.key, decision.wake)
         try:
             await self._act(current, decision)
@@ -132,7 +145,7 @@ class Reconciler:
         for action, answer in zip(pending, decision.answers, strict=True):
             await actions.answer(store, action, run.uid, answer.refusal)
 
-    async def _decide(self, key: Key, plan: Plan | None, state: RunStatus, facts: Facts, now: datetime) -> Decision:
+    async def _decide(self, key: Key, now: datetime, plan: Plan | None, state: RunStatus, facts: Facts) -> Decision:
         while (decision := decide(plan, state, facts, now)).needs:
             facts = await self._preconditions.with_secrets(key, facts, decision.needs)
         if decision.opens and (amended := await self._preconditions.amend(key, facts, decision.opens)):
