@@ -54,7 +54,8 @@ def test_every_flag_has_a_value():
 
 def test_the_archives_address_reaches_the_operator_only_from_its_secret():
     own = {"name": "TZ", "value": "UTC"}
-    deployment, _ = render("operator", archive={"secretName": "123"}, extraEnv=[own])
+    objects = render("operator", archive={"secretName": "123"}, extraEnv=[own])
+    (deployment,) = [obj for obj in objects if obj["kind"] == "Deployment"]
     address = {"name": DSN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": "123", "key": "dsn"}}}
     assert deployment["spec"]["template"]["spec"]["containers"][0]["env"] == [own, address]
     alone = helm("template", "saga-operator", values={"archive": {"after": "1d"}}, check=False)
