@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the programs that are missing: tools.sh [cluster] [lint] [unit] [test] [bench] [argocd] [agent]
+# Installs the programs that are missing: tools.sh [cluster] [lint] [unit] [test] [browser] [bench] [argocd] [agent]
 # Those from conda-forge go to $THROWAWAY_TOOLS. Only a cluster without Docker needs Debian's packages, and so root.
 . "$(dirname "$0")/env.sh"
 
@@ -69,6 +69,20 @@ unit() {
   conda_forge "$TOOLS" "zsh fish" zsh fish
 }
 
+# The pages' tests take Chromium from PATH, and axe-core from its makers' package.
+browser() {
+  quietly command -v chromium || debian chromium fonts-dejavu-core
+  [ ! -f "$TOOLS/share/axe.min.js" ] || return 0
+  quietly command -v npm || conda_forge "$TOOLS" "npm node" nodejs
+  say "Taking axe-core from its package"
+  local folder
+  folder=$(mktemp -d)
+  (cd "$folder" && npm pack --silent axe-core@4.11 >/dev/null && tar -xzf axe-core-*.tgz)
+  mkdir -p "$TOOLS/share"
+  mv "$folder/package/axe.min.js" "$TOOLS/share/"
+  rm -r "$folder"
+}
+
 # The MCP SDK has a Python of its own, so that it cannot move the operator's packages. The model is 725 MB.
 agent() {
   local uv=$ROOT/.venv/bin/uv home=$TOOLS/envs/agent
@@ -100,8 +114,10 @@ for group; do
       unit
       conda_forge "$TOOLS" "gitea vault" gitea=1.25 vault=2
       unpacked nats-server nats-server
+      browser
       # With no registry, example_image.py takes an example's database from this machine.
       [ "$DRIVER" = kind ] || quietly ls /usr/lib/postgresql/*/bin/initdb || debian postgresql ;;
+    browser) browser ;;
     bench) conda_forge "$TOOLS" temporal temporalio-cli ;;
     argocd) conda_forge "$TOOLS" "argocd redis-server" argocd-cli=3.4 redis-server ;;
     agent) agent ;;
