@@ -4,7 +4,7 @@ TOOLS := $(or $(THROWAWAY_TOOLS),$(HOME)/.cache/saga-operator/tools)
 VENV := .venv/installed
 DEMO := THROWAWAY_CLUSTER=saga-demo
 # Those that the image has.
-EXTRAS := --extra archive
+EXTRAS := --extra archive --extra kafka --extra nats
 LOCK := .venv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # For what the recipes start in turn. Apple's make does not search it, so a recipe names its program by path.
 export PATH := $(CURDIR)/.venv/bin:$(TOOLS)/bin:$(PATH)

@@ -244,6 +244,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Lag
+      type: string
+      jsonPath: .status.lag
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -523,17 +526,418 @@ spec:
                 - message: give service or url
                   rule: '(has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
                 description: For `http` steps.
+              nats:
+                properties:
+                  servers:
+                    description: '`host:port` of each: a Service of the namespace, or one that the installation allows.'
+                    items:
+                      maxLength: 270
+                      pattern: ^([a-z]+://)?([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  tls:
+                    properties:
+                      ca:
+                        type: string
+                        description: PEM certificates to trust instead of the system's.
+                      ca_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The same, from a Secret.
+                      cert_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A client certificate in PEM, followed by its chain.
+                      key_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Its private key in PEM, not encrypted.
+                    type: object
+                    description: Use TLS; whom to trust; a client certificate. `{}` trusts the system's CAs.
+                  subscribe:
+                    description: What to read. Its messages trigger runs and answer steps in this namespace.
+                    items:
+                      properties:
+                        topic:
+                          description: A Kafka topic, or a NATS subject within one stream, which may have `*` and `>`.
+                          maxLength: 249
+                          pattern: ^([-A-Za-z0-9_]+|[*>])(\.([-A-Za-z0-9_]+|[*>]))*$
+                          type: string
+                        start:
+                          description: Where a new subscription begins.
+                          enum:
+                          - now
+                          - earliest
+                          type: string
+                        type:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: With this, messages are plain JSON, and this is their type. Otherwise they are CloudEvents.
+                        id:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON. Default: its place in the stream.'
+                        subject:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON: for a reply, the command ID. It may be missing.'
+                        dead_letter:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                          description: Where a message goes that cannot be used.
+                        consumer:
+                          maxLength: 128
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                          description: 'The NATS consumer or Kafka group that keeps its position. Default: a name of its own.'
+                      required:
+                      - topic
+                      type: object
+                    maxItems: 16
+                    type: array
+                  auth:
+                    properties:
+                      username:
+                        description: Text, or a Secret's key.
+                        x-kubernetes-preserve-unknown-fields: true
+                      password:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Goes with `username`.
+                      token:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The server's token.
+                      credentials:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: 'A `.creds` file: a user''s JWT and seed.'
+                      nkey:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A user's seed.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give username, token, credentials or nkey
+                      rule: '(has(self.username) ? 1 : 0) + (has(self.token) ? 1 : 0) + (has(self.credentials) ? 1 : 0) + (has(self.nkey) ? 1 : 0) == 1'
+                    - message: username and password go together
+                      rule: has(self.username) == has(self.password)
+                    description: How to sign in.
+                required:
+                - servers
+                type: object
+                description: NATS JetStream, for `publish` steps and for events.
+              kafka:
+                properties:
+                  servers:
+                    description: '`host:port` of each: a Service of the namespace, or one that the installation allows.'
+                    items:
+                      maxLength: 270
+                      pattern: ^([a-z]+://)?([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  tls:
+                    properties:
+                      ca:
+                        type: string
+                        description: PEM certificates to trust instead of the system's.
+                      ca_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The same, from a Secret.
+                      cert_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A client certificate in PEM, followed by its chain.
+                      key_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Its private key in PEM, not encrypted.
+                    type: object
+                    description: Use TLS; whom to trust; a client certificate. `{}` trusts the system's CAs.
+                  subscribe:
+                    description: What to read. Its messages trigger runs and answer steps in this namespace.
+                    items:
+                      properties:
+                        topic:
+                          description: A Kafka topic, or a NATS subject within one stream, which may have `*` and `>`.
+                          maxLength: 249
+                          pattern: ^([-A-Za-z0-9_]+|[*>])(\.([-A-Za-z0-9_]+|[*>]))*$
+                          type: string
+                        start:
+                          description: Where a new subscription begins.
+                          enum:
+                          - now
+                          - earliest
+                          type: string
+                        type:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: With this, messages are plain JSON, and this is their type. Otherwise they are CloudEvents.
+                        id:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON. Default: its place in the stream.'
+                        subject:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON: for a reply, the command ID. It may be missing.'
+                        dead_letter:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                          description: Where a message goes that cannot be used.
+                        consumer:
+                          maxLength: 128
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                          description: 'The NATS consumer or Kafka group that keeps its position. Default: a name of its own.'
+                      required:
+                      - topic
+                      type: object
+                    maxItems: 16
+                    type: array
+                  auth:
+                    properties:
+                      mechanism:
+                        description: Of SASL.
+                        enum:
+                        - PLAIN
+                        - SCRAM-SHA-256
+                        - SCRAM-SHA-512
+                        type: string
+                      username:
+                        description: Text, or a Secret's key.
+                        x-kubernetes-preserve-unknown-fields: true
+                      password:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: From a Secret.
+                    required:
+                    - mechanism
+                    - username
+                    - password
+                    type: object
+                    description: How to sign in.
+                required:
+                - servers
+                type: object
+                description: Kafka, likewise.
             type: object
             x-kubernetes-validations:
-            - message: give http
-              rule: '(has(self.http) ? 1 : 0) == 1'
+            - message: give http, nats or kafka
+              rule: '(has(self.http) ? 1 : 0) + (has(self.nats) ? 1 : 0) + (has(self.kafka) ? 1 : 0) == 1'
           status:
             properties:
               observedGeneration:
                 description: The generation that this status describes; -1 until the operator has seen the object.
                 type: integer
               conditions:
-                description: '`Ready`, which says what is missing.'
+                description: '`Ready`, which says what is missing; for a broker also `Connected`.'
                 items:
                   properties:
                     type:
@@ -562,6 +966,41 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              subscriptions:
+                description: One for each entry of `subscribe`.
+                items:
+                  properties:
+                    topic:
+                      description: As in `subscribe`.
+                      type: string
+                    consumer:
+                      description: The NATS consumer or Kafka group.
+                      type: string
+                    since:
+                      description: When the subscription was made.
+                      format: date-time
+                      type: string
+                    begun:
+                      description: The broker has had a position for it.
+                      type: boolean
+                    lag:
+                      type: integer
+                      description: How many messages wait; 0 while none has waited for 5 seconds. Absent if that is not known.
+                    set_aside:
+                      description: How many could not be used.
+                      type: integer
+                    last_set_aside:
+                      type: string
+                      description: Which was the last, and why.
+                  required:
+                  - topic
+                  - consumer
+                  - since
+                  type: object
+                type: array
+              lag:
+                type: integer
+                description: The sum of theirs.
             type: object
             description: Written by the operator.
             x-kubernetes-map-type: atomic
@@ -1475,6 +1914,133 @@ spec:
                           type: boolean
                           description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                       type: object
+                    publish:
+                      properties:
+                        connection:
+                          description: A SagaConnection with `nats` or `kafka`, in the run's namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        topic:
+                          description: A Kafka topic, or a NATS subject that a stream holds.
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                        type:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: 'The CloudEvent''s type. Default: `dev.sagaoperator.<forward or undo>.<saga>.<step>`.'
+                        key:
+                          description: 'Picks the Kafka partition. Default: the step''s command ID; for a compensation, its step''s key.'
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A JSONPath into the run's context. A path that can match many always gives a list.
+                            value:
+                              description: A literal.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: A CEL expression over the run's context.
+                            template:
+                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key in it.
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: The text of a Secret's key, read at each send. It is sensitive.
+                            default:
+                              description: Used where `from` finds nothing, or `cel` gives null.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        body:
+                          description: The event's data, instead of the step's bindings.
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A JSONPath into the run's context. A path that can match many always gives a list.
+                            value:
+                              description: A literal.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: A CEL expression over the run's context.
+                            template:
+                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key in it.
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: The text of a Secret's key, read at each send. It is sensitive.
+                            default:
+                              description: Used where `from` finds nothing, or `cel` gives null.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        mode:
+                          description: '`binary` has the data as the message and the attributes as headers; `structured` has both in the message.'
+                          enum:
+                          - binary
+                          - structured
+                          type: string
+                        timeout:
+                          description: How long the broker may take to confirm it.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                          type: string
+                      required:
+                      - connection
+                      - topic
+                      type: object
+                      description: Send a command through NATS or Kafka.
                     rejected:
                       properties:
                         cel:
@@ -2164,6 +2730,108 @@ spec:
                             undo_deletes_data:
                               type: boolean
                           type: object
+                        publish:
+                          properties:
+                            connection:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            topic:
+                              maxLength: 249
+                              pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                              type: string
+                            type:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            key:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            body:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            mode:
+                              enum:
+                              - binary
+                              - structured
+                              type: string
+                            timeout:
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                              type: string
+                          required:
+                          - connection
+                          - topic
+                          type: object
+                          description: Send a command through NATS or Kafka.
                         rejected:
                           properties:
                             cel:
@@ -2357,8 +3025,8 @@ spec:
                           description: Why the step's effect is kept when the run is compensated.
                       type: object
                       x-kubernetes-validations:
-                      - message: give one of job, http, kubernetes or none
-                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                      - message: give one of job, http, kubernetes, publish or none
+                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                       description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
                     verify:
                       properties:
@@ -2842,6 +3510,108 @@ spec:
                             undo_deletes_data:
                               type: boolean
                           type: object
+                        publish:
+                          properties:
+                            connection:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            topic:
+                              maxLength: 249
+                              pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                              type: string
+                            type:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            key:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            body:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            mode:
+                              enum:
+                              - binary
+                              - structured
+                              type: string
+                            timeout:
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                              type: string
+                          required:
+                          - connection
+                          - topic
+                          type: object
+                          description: Send a command through NATS or Kafka.
                         rejected:
                           properties:
                             cel:
@@ -2970,8 +3740,8 @@ spec:
                           description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                       type: object
                       x-kubernetes-validations:
-                      - message: give job, http or kubernetes
-                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                      - message: give job, http, kubernetes or publish
+                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                       description: Asks "did it happen?" when the outcome is uncertain.
                     input_schema:
                       type: object
@@ -3493,6 +4263,107 @@ spec:
                                 type: object
                               undo_deletes_data:
                                 type: boolean
+                            type: object
+                          publish:
+                            properties:
+                              connection:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              topic:
+                                maxLength: 249
+                                pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                type: string
+                              type:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              key:
+                                properties:
+                                  from:
+                                    maxLength: 1024
+                                    pattern: ^\$
+                                    type: string
+                                  value:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  cel:
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                  template:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  secret:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                      key:
+                                        type: string
+                                    required:
+                                    - name
+                                    - key
+                                    type: object
+                                  default:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  optional:
+                                    type: boolean
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give one of from, value, cel, template or secret
+                                  rule: '!(has(self.from) && has(self.cel))'
+                              body:
+                                properties:
+                                  from:
+                                    maxLength: 1024
+                                    pattern: ^\$
+                                    type: string
+                                  value:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  cel:
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                  template:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  secret:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                      key:
+                                        type: string
+                                    required:
+                                    - name
+                                    - key
+                                    type: object
+                                  default:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  optional:
+                                    type: boolean
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give one of from, value, cel, template or secret
+                                  rule: '!(has(self.from) && has(self.cel))'
+                              mode:
+                                enum:
+                                - binary
+                                - structured
+                                type: string
+                              timeout:
+                                maxLength: 28
+                                pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                type: string
+                            required:
+                            - connection
+                            - topic
                             type: object
                           rejected:
                             properties:
@@ -4127,6 +4998,107 @@ spec:
                                   undo_deletes_data:
                                     type: boolean
                                 type: object
+                              publish:
+                                properties:
+                                  connection:
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  topic:
+                                    maxLength: 249
+                                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                    type: string
+                                  type:
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  key:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  body:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  mode:
+                                    enum:
+                                    - binary
+                                    - structured
+                                    type: string
+                                  timeout:
+                                    maxLength: 28
+                                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                    type: string
+                                required:
+                                - connection
+                                - topic
+                                type: object
                               rejected:
                                 properties:
                                   cel:
@@ -4280,8 +5252,8 @@ spec:
                                 type: string
                             type: object
                             x-kubernetes-validations:
-                            - message: give one of job, http, kubernetes or none
-                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                            - message: give one of job, http, kubernetes, publish or none
+                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                           verify:
                             properties:
                               with:
@@ -4750,6 +5722,107 @@ spec:
                                   undo_deletes_data:
                                     type: boolean
                                 type: object
+                              publish:
+                                properties:
+                                  connection:
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  topic:
+                                    maxLength: 249
+                                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                    type: string
+                                  type:
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  key:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  body:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  mode:
+                                    enum:
+                                    - binary
+                                    - structured
+                                    type: string
+                                  timeout:
+                                    maxLength: 28
+                                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                    type: string
+                                required:
+                                - connection
+                                - topic
+                                type: object
                               rejected:
                                 properties:
                                   cel:
@@ -4852,8 +5925,8 @@ spec:
                                 type: object
                             type: object
                             x-kubernetes-validations:
-                            - message: give job, http or kubernetes
-                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                            - message: give job, http, kubernetes or publish
+                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                           input_schema:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -5105,24 +6178,24 @@ spec:
                         - id
                         type: object
                         x-kubernetes-validations:
-                        - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
+                        - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, publish, rejected, reply, retry, succeeded, timeout, verify, with'
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
-                        - message: kind commit needs job, http or kubernetes
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                        - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+                        - message: kind commit needs job, http, kubernetes or publish
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+                        - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-                        - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+                        - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                         - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind wait needs duration or reply
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
                         - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind approval needs timeout
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                         - message: 'kind loop takes only: max_iterations, steps, until'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind loop needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: kind loop needs until
@@ -5130,27 +6203,28 @@ spec:
                         - message: kind loop needs max_iterations
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                         - message: 'kind parallel takes only: branches, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind parallel needs branches
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                         - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind for_each needs items
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                         - message: kind for_each needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: 'kind spawn_sagas takes only: spawn'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with)
+                            ? 1 : 0) == 0'
                         - message: kind spawn_sagas needs spawn
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                         - message: 'kind join_sagas takes only: join, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind join_sagas needs join
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                         - message: use and version go together
                           rule: has(self.use) == has(self.version)
                         - message: 'use takes only: with, when, pivot, timeout, retry'
-                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                         - message: a pivot has no when
                           rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                       maxItems: 20
@@ -5411,24 +6485,24 @@ spec:
                   - id
                   type: object
                   x-kubernetes-validations:
-                  - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
+                  - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, publish, rejected, reply, retry, succeeded, timeout, verify, with'
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
-                  - message: kind commit needs job, http or kubernetes
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                  - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+                  - message: kind commit needs job, http, kubernetes or publish
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+                  - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-                  - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+                  - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                   - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind wait needs duration or reply
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
                   - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind approval needs timeout
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                   - message: 'kind loop takes only: max_iterations, steps, until'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind loop needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: kind loop needs until
@@ -5436,27 +6510,28 @@ spec:
                   - message: kind loop needs max_iterations
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                   - message: 'kind parallel takes only: branches, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind parallel needs branches
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                   - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind for_each needs items
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                   - message: kind for_each needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: 'kind spawn_sagas takes only: spawn'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with)
+                      ? 1 : 0) == 0'
                   - message: kind spawn_sagas needs spawn
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                   - message: 'kind join_sagas takes only: join, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind join_sagas needs join
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                   - message: use and version go together
                     rule: has(self.use) == has(self.version)
                   - message: 'use takes only: with, when, pivot, timeout, retry'
-                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                   - message: a pivot has no when
                     rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                   - message: a step in a loop is of kind commit, reason, wait or approval, and no pivot
@@ -6004,6 +7079,108 @@ spec:
                         undo_deletes_data:
                           type: boolean
                       type: object
+                    publish:
+                      properties:
+                        connection:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        topic:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                        type:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        key:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                            value:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            template:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                            default:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        body:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                            value:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            template:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                            default:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        mode:
+                          enum:
+                          - binary
+                          - structured
+                          type: string
+                        timeout:
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                          type: string
+                      required:
+                      - connection
+                      - topic
+                      type: object
+                      description: Send a command through NATS or Kafka.
                     rejected:
                       properties:
                         cel:
@@ -6156,8 +7333,8 @@ spec:
                   - at
                   type: object
                   x-kubernetes-validations:
-                  - message: give one of job, http, kubernetes or use
-                    rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.use) ? 1 : 0) == 1'
+                  - message: give one of job, http, kubernetes, publish or use
+                    rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.use) ? 1 : 0) == 1'
                   - message: use and version go together
                     rule: has(self.use) == has(self.version)
                 maxItems: 8
@@ -7759,6 +8936,133 @@ spec:
                     type: boolean
                     description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                 type: object
+              publish:
+                properties:
+                  connection:
+                    description: A SagaConnection with `nats` or `kafka`, in the run's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  topic:
+                    description: A Kafka topic, or a NATS subject that a stream holds.
+                    maxLength: 249
+                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                    type: string
+                  type:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: 'The CloudEvent''s type. Default: `dev.sagaoperator.<forward or undo>.<saga>.<step>`.'
+                  key:
+                    description: 'Picks the Kafka partition. Default: the step''s command ID; for a compensation, its step''s key.'
+                    properties:
+                      from:
+                        maxLength: 1024
+                        pattern: ^\$
+                        type: string
+                        description: A JSONPath into the run's context. A path that can match many always gives a list.
+                      value:
+                        description: A literal.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      cel:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A CEL expression over the run's context.
+                      template:
+                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The text of a Secret's key, read at each send. It is sensitive.
+                      default:
+                        description: Used where `from` finds nothing, or `cel` gives null.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      optional:
+                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                        type: boolean
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of from, value, cel, template or secret
+                      rule: '!(has(self.from) && has(self.cel))'
+                  body:
+                    description: The event's data, instead of the step's bindings.
+                    properties:
+                      from:
+                        maxLength: 1024
+                        pattern: ^\$
+                        type: string
+                        description: A JSONPath into the run's context. A path that can match many always gives a list.
+                      value:
+                        description: A literal.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      cel:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A CEL expression over the run's context.
+                      template:
+                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The text of a Secret's key, read at each send. It is sensitive.
+                      default:
+                        description: Used where `from` finds nothing, or `cel` gives null.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      optional:
+                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                        type: boolean
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of from, value, cel, template or secret
+                      rule: '!(has(self.from) && has(self.cel))'
+                  mode:
+                    description: '`binary` has the data as the message and the attributes as headers; `structured` has both in the message.'
+                    enum:
+                    - binary
+                    - structured
+                    type: string
+                  timeout:
+                    description: How long the broker may take to confirm it.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                required:
+                - connection
+                - topic
+                type: object
+                description: Send a command through NATS or Kafka.
               rejected:
                 properties:
                   cel:
@@ -8443,6 +9747,108 @@ spec:
                       undo_deletes_data:
                         type: boolean
                     type: object
+                  publish:
+                    properties:
+                      connection:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      topic:
+                        maxLength: 249
+                        pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                        type: string
+                      type:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      key:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      body:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      mode:
+                        enum:
+                        - binary
+                        - structured
+                        type: string
+                      timeout:
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                        type: string
+                    required:
+                    - connection
+                    - topic
+                    type: object
+                    description: Send a command through NATS or Kafka.
                   rejected:
                     properties:
                       cel:
@@ -8636,8 +10042,8 @@ spec:
                     description: Why the step's effect is kept when the run is compensated.
                 type: object
                 x-kubernetes-validations:
-                - message: give one of job, http, kubernetes or none
-                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                - message: give one of job, http, kubernetes, publish or none
+                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                 description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
               verify:
                 properties:
@@ -9121,6 +10527,108 @@ spec:
                       undo_deletes_data:
                         type: boolean
                     type: object
+                  publish:
+                    properties:
+                      connection:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      topic:
+                        maxLength: 249
+                        pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                        type: string
+                      type:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      key:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      body:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      mode:
+                        enum:
+                        - binary
+                        - structured
+                        type: string
+                      timeout:
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                        type: string
+                    required:
+                    - connection
+                    - topic
+                    type: object
+                    description: Send a command through NATS or Kafka.
                   rejected:
                     properties:
                       cel:
@@ -9249,8 +10757,8 @@ spec:
                     description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                 type: object
                 x-kubernetes-validations:
-                - message: give job, http or kubernetes
-                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                - message: give job, http, kubernetes or publish
+                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                 description: Asks "did it happen?" when the outcome is uncertain.
               input_schema:
                 type: object
@@ -9279,20 +10787,20 @@ spec:
             - version
             type: object
             x-kubernetes-validations:
-            - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, verify, with'
+            - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, verify, with'
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) == 0'
-            - message: kind commit needs job, http or kubernetes
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-            - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+            - message: kind commit needs job, http, kubernetes or publish
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+            - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-            - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+            - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
             - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind wait needs duration or reply
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
             - message: 'kind approval takes only: not_starter, output_schema, prompt, required, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind approval needs timeout
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
             - message: to change name, change version too
@@ -9305,6 +10813,8 @@ spec:
               rule: self.version != oldSelf.version || has(self.http) == has(oldSelf.http) && (!has(self.http) || (self.http == oldSelf.http || oldSelf.http != oldSelf.http))
             - message: to change kubernetes, change version too
               rule: self.version != oldSelf.version || has(self.kubernetes) == has(oldSelf.kubernetes) && (!has(self.kubernetes) || (self.kubernetes == oldSelf.kubernetes || oldSelf.kubernetes != oldSelf.kubernetes))
+            - message: to change publish, change version too
+              rule: self.version != oldSelf.version || has(self.publish) == has(oldSelf.publish) && (!has(self.publish) || (self.publish == oldSelf.publish || oldSelf.publish != oldSelf.publish))
             - message: to change rejected, change version too
               rule: self.version != oldSelf.version || has(self.rejected) == has(oldSelf.rejected) && (!has(self.rejected) || (self.rejected == oldSelf.rejected || oldSelf.rejected != oldSelf.rejected))
             - message: to change succeeded, change version too
@@ -9387,7 +10897,7 @@ metadata:
   name: saga-operator
 rules:
   - {apiGroups: [sagaoperator.dev], resources: [sagadefinitions, stepdefinitions, sagaconnections, sagaactions], verbs: [get, list, watch]}
-  - {apiGroups: [sagaoperator.dev], resources: [sagaevents], verbs: [get, list, watch, delete]}
+  - {apiGroups: [sagaoperator.dev], resources: [sagaevents], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [get, list, watch, create, patch, delete]}
   - apiGroups: [sagaoperator.dev]
     resources:

@@ -27,6 +27,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Lag
+      type: string
+      jsonPath: .status.lag
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -306,17 +309,418 @@ spec:
                 - message: give service or url
                   rule: '(has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
                 description: For `http` steps.
+              nats:
+                properties:
+                  servers:
+                    description: '`host:port` of each: a Service of the namespace, or one that the installation allows.'
+                    items:
+                      maxLength: 270
+                      pattern: ^([a-z]+://)?([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  tls:
+                    properties:
+                      ca:
+                        type: string
+                        description: PEM certificates to trust instead of the system's.
+                      ca_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The same, from a Secret.
+                      cert_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A client certificate in PEM, followed by its chain.
+                      key_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Its private key in PEM, not encrypted.
+                    type: object
+                    description: Use TLS; whom to trust; a client certificate. `{}` trusts the system's CAs.
+                  subscribe:
+                    description: What to read. Its messages trigger runs and answer steps in this namespace.
+                    items:
+                      properties:
+                        topic:
+                          description: A Kafka topic, or a NATS subject within one stream, which may have `*` and `>`.
+                          maxLength: 249
+                          pattern: ^([-A-Za-z0-9_]+|[*>])(\.([-A-Za-z0-9_]+|[*>]))*$
+                          type: string
+                        start:
+                          description: Where a new subscription begins.
+                          enum:
+                          - now
+                          - earliest
+                          type: string
+                        type:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: With this, messages are plain JSON, and this is their type. Otherwise they are CloudEvents.
+                        id:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON. Default: its place in the stream.'
+                        subject:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON: for a reply, the command ID. It may be missing.'
+                        dead_letter:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                          description: Where a message goes that cannot be used.
+                        consumer:
+                          maxLength: 128
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                          description: 'The NATS consumer or Kafka group that keeps its position. Default: a name of its own.'
+                      required:
+                      - topic
+                      type: object
+                    maxItems: 16
+                    type: array
+                  auth:
+                    properties:
+                      username:
+                        description: Text, or a Secret's key.
+                        x-kubernetes-preserve-unknown-fields: true
+                      password:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Goes with `username`.
+                      token:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The server's token.
+                      credentials:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: 'A `.creds` file: a user''s JWT and seed.'
+                      nkey:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A user's seed.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give username, token, credentials or nkey
+                      rule: '(has(self.username) ? 1 : 0) + (has(self.token) ? 1 : 0) + (has(self.credentials) ? 1 : 0) + (has(self.nkey) ? 1 : 0) == 1'
+                    - message: username and password go together
+                      rule: has(self.username) == has(self.password)
+                    description: How to sign in.
+                required:
+                - servers
+                type: object
+                description: NATS JetStream, for `publish` steps and for events.
+              kafka:
+                properties:
+                  servers:
+                    description: '`host:port` of each: a Service of the namespace, or one that the installation allows.'
+                    items:
+                      maxLength: 270
+                      pattern: ^([a-z]+://)?([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  tls:
+                    properties:
+                      ca:
+                        type: string
+                        description: PEM certificates to trust instead of the system's.
+                      ca_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The same, from a Secret.
+                      cert_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: A client certificate in PEM, followed by its chain.
+                      key_secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Its private key in PEM, not encrypted.
+                    type: object
+                    description: Use TLS; whom to trust; a client certificate. `{}` trusts the system's CAs.
+                  subscribe:
+                    description: What to read. Its messages trigger runs and answer steps in this namespace.
+                    items:
+                      properties:
+                        topic:
+                          description: A Kafka topic, or a NATS subject within one stream, which may have `*` and `>`.
+                          maxLength: 249
+                          pattern: ^([-A-Za-z0-9_]+|[*>])(\.([-A-Za-z0-9_]+|[*>]))*$
+                          type: string
+                        start:
+                          description: Where a new subscription begins.
+                          enum:
+                          - now
+                          - earliest
+                          type: string
+                        type:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: With this, messages are plain JSON, and this is their type. Otherwise they are CloudEvents.
+                        id:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON. Default: its place in the stream.'
+                        subject:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A path into the message's `data`, `headers`, `key` or `topic`.
+                            value:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                              description: A literal.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give from or value
+                            rule: '(has(self.from) ? 1 : 0) + (has(self.value) ? 1 : 0) == 1'
+                          description: 'Of plain JSON: for a reply, the command ID. It may be missing.'
+                        dead_letter:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                          description: Where a message goes that cannot be used.
+                        consumer:
+                          maxLength: 128
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                          description: 'The NATS consumer or Kafka group that keeps its position. Default: a name of its own.'
+                      required:
+                      - topic
+                      type: object
+                    maxItems: 16
+                    type: array
+                  auth:
+                    properties:
+                      mechanism:
+                        description: Of SASL.
+                        enum:
+                        - PLAIN
+                        - SCRAM-SHA-256
+                        - SCRAM-SHA-512
+                        type: string
+                      username:
+                        description: Text, or a Secret's key.
+                        x-kubernetes-preserve-unknown-fields: true
+                      password:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: From a Secret.
+                    required:
+                    - mechanism
+                    - username
+                    - password
+                    type: object
+                    description: How to sign in.
+                required:
+                - servers
+                type: object
+                description: Kafka, likewise.
             type: object
             x-kubernetes-validations:
-            - message: give http
-              rule: '(has(self.http) ? 1 : 0) == 1'
+            - message: give http, nats or kafka
+              rule: '(has(self.http) ? 1 : 0) + (has(self.nats) ? 1 : 0) + (has(self.kafka) ? 1 : 0) == 1'
           status:
             properties:
               observedGeneration:
                 description: The generation that this status describes; -1 until the operator has seen the object.
                 type: integer
               conditions:
-                description: '`Ready`, which says what is missing.'
+                description: '`Ready`, which says what is missing; for a broker also `Connected`.'
                 items:
                   properties:
                     type:
@@ -345,6 +749,41 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              subscriptions:
+                description: One for each entry of `subscribe`.
+                items:
+                  properties:
+                    topic:
+                      description: As in `subscribe`.
+                      type: string
+                    consumer:
+                      description: The NATS consumer or Kafka group.
+                      type: string
+                    since:
+                      description: When the subscription was made.
+                      format: date-time
+                      type: string
+                    begun:
+                      description: The broker has had a position for it.
+                      type: boolean
+                    lag:
+                      type: integer
+                      description: How many messages wait; 0 while none has waited for 5 seconds. Absent if that is not known.
+                    set_aside:
+                      description: How many could not be used.
+                      type: integer
+                    last_set_aside:
+                      type: string
+                      description: Which was the last, and why.
+                  required:
+                  - topic
+                  - consumer
+                  - since
+                  type: object
+                type: array
+              lag:
+                type: integer
+                description: The sum of theirs.
             type: object
             description: Written by the operator.
             x-kubernetes-map-type: atomic

@@ -49,7 +49,7 @@ STEPS = [
     ([use("broken")], ".use: StepDefinition broken 1 is not ready: spec.job.image: is required"),
     ([{"id": "a", **HTTP}], ".compensation: a commit step must say how it is undone"),
     ([commit(compensation={"none": "why", "timeout": "1s"})], ".compensation: none goes with no other field"),
-    ([commit(compensation={"timeout": "1s"})], ".compensation: give job, http or kubernetes"),
+    ([commit(compensation={"timeout": "1s"})], ".compensation: give job, http, kubernetes or publish"),
     ([commit("z", pivot=True), commit(pivot=True)], ".pivot: a saga has at most one pivot"),
     ([use("c", pivot=True)], ".pivot: a saga has at most one pivot: a commit step or an approval"),
     ([reason(timeout="0s")], ".timeout: must be above zero"),

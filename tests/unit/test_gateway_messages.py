@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
-from saga_operator.gateway.messages import RefusedError, read, spec_of
+from saga_operator.cloud_events.messages import RefusedError, read, spec_of
 
 ATTRIBUTES = {"specversion": "1.0", "id": "1", "source": "/shop", "type": "Placed"}
 STRUCTURED = {"Content-Type": "application/cloudevents+json; charset=UTF-8"}

@@ -17,6 +17,14 @@ def pins(lock):
     return {(line.name, str(line.specifier).removeprefix("==")) for line in lines}
 
 
+def with_extras(wanted):
+    for requirement in map(Requirement, wanted):
+        if requirement.name != PROJECT["name"]:
+            yield requirement
+        for extra in requirement.extras if requirement.name == PROJECT["name"] else ():
+            yield from with_extras(PROJECT["optional-dependencies"][extra])
+
+
 def test_the_source_root_does_not_shadow_the_standard_library():
     assert not (ROOT / "operator/__init__.py").exists()
 
@@ -31,7 +39,7 @@ def test_the_chart_and_the_package_have_one_version():
     [("requirements.txt", PROJECT["dependencies"]), ("requirements-dev.txt", PROJECT["optional-dependencies"]["dev"])],
 )
 def test_the_locks_meet_pyproject(lock, wanted):
-    for requirement in map(Requirement, wanted):
+    for requirement in with_extras(wanted):
         versions = [version for name, version in pins(lock) if name == canonicalize_name(requirement.name)]
         assert versions, f"{lock} lacks {requirement}; run `make lock`"
         assert all(version in requirement.specifier for version in versions), f"{requirement}: run `make lock`"

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from saga_operator.api.connections import OAuth2
-from saga_operator.executors.http.driver.targets import Credentials, GuardError
+from saga_operator.executors.http.driver.targets import Credentials
 from saga_operator.executors.http.driver.tokens import Client, Tokens
 from saga_operator.executors.slots import Limit, Slots
+from saga_operator.runtime.store.guards import GuardError
 from tests.sim.clock import elapsed, simulate
 
 

@@ -97,7 +97,7 @@ GET = step("get", named("ConfigMap", "c"))["kubernetes"]
         (http("a", succeeded={"cel": "step.output.data.ok"}), "step has only id, input, iteration"),
         (http("a", succeeded={"cel": "true", "message": "$[[ reslt ]]"}), "succeeded.message: "),
         (step("patch", config("c"), succeeded={"cel": "result.status == 200"}), "result has only data"),
-        ({"id": "a", "kind": "reason"}, "kind reason needs job, http or kubernetes; or none of them"),
+        ({"id": "a", "kind": "reason"}, "kind reason needs job, http, kubernetes or publish; or none of them"),
         ({"id": "a", "kind": "reason", "output": {}, "timeout": "1s"}, "timeout: needs job"),
         ({"id": "a", "kind": "wait", "duration": "1s", "output": {}}, "output: does not go with duration"),
         ({"id": "a", "kubernetes": {"service_account": "a"}}, "give one of apply, create, patch, delete or get"),

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from saga_operator.api import limits, names, values
 from saga_operator.api.base import Duration, seconds
-from saga_operator.gateway import messages
+from saga_operator.cloud_events import messages
 from tests.support.generated import JSON, quick
 
 LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

@@ -1,6 +1,6 @@
 {{- define "saga.operatorRules" -}}
 - {apiGroups: [sagaoperator.dev], resources: [sagadefinitions, stepdefinitions, sagaconnections, sagaactions], verbs: [get, list, watch]}
-- {apiGroups: [sagaoperator.dev], resources: [sagaevents], verbs: [get, list, watch, delete]}
+- {apiGroups: [sagaoperator.dev], resources: [sagaevents], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [get, list, watch, create, patch, delete]}
 - apiGroups: [sagaoperator.dev]
   resources:

@@ -1,5 +1,6 @@
 """SagaConnection: where a service is, and how to sign in."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -7,9 +8,16 @@ from yarl import URL
 
 from saga_operator.api.base import Condition, Model, Status, count_set, rules, seconds
 from saga_operator.api.bindings import SecretKey
-from saga_operator.api.executors.http import ServiceName, Tls
+from saga_operator.api.brokers import Kafka, Nats, SubscriptionStatus
+from saga_operator.api.executors.http import ConnectionTls, ServiceName, Tls
 
 Url = Annotated[str, Field(max_length=2048)]
+
+
+def service_named(host: str, namespace: str) -> str | None:
+    """The Service of the namespace that the host would name in one of its pods."""
+    found = re.fullmatch(rf"([a-z][-a-z0-9]*)(\.{namespace}(\.svc(\.cluster\.local)?)?)?", host)
+    return found[1] if found else None
 
 
 class ConnectionHeader(Model):
@@ -19,13 +27,6 @@ class ConnectionHeader(Model):
     """A literal."""
     secret: SecretKey | None = None
     """From a Secret."""
-
-
-class ConnectionTls(Tls):
-    cert_secret: SecretKey | None = None
-    """A client certificate in PEM, followed by its chain."""
-    key_secret: SecretKey | None = None
-    """Its private key in PEM, not encrypted."""
 
 
 class Basic(Model):
@@ -115,16 +116,30 @@ class HttpConnection(Model):
 class ConnectionSpec(Model):
     """Where a service is and how to sign in. It has no version, and is read at each send."""
 
-    model_config = ConfigDict(json_schema_extra=rules((count_set("http") + " == 1", "give http")))
+    model_config = ConfigDict(
+        json_schema_extra=rules((count_set("http", "nats", "kafka") + " == 1", "give http, nats or kafka"))
+    )
 
     http: HttpConnection | None = None
     """For `http` steps."""
+    nats: Nats | None = None
+    """NATS JetStream, for `publish` steps and for events."""
+    kafka: Kafka | None = None
+    """Kafka, likewise."""
+
+    @property
+    def broker(self) -> Nats | Kafka | None:
+        return self.nats or self.kafka
 
     def address(self, namespace: str) -> str:
         """Where it leads. What was done at one address cannot be asked about or undone at another."""
-        return self.http.address(namespace) if self.http else ""
+        return where.address(namespace) if (where := self.http or self.broker) else ""
 
 
 class ConnectionStatus(Status):
     conditions: list[Condition] = []
-    """`Ready`, which says what is missing."""
+    """`Ready`, which says what is missing; for a broker also `Connected`."""
+    subscriptions: list[SubscriptionStatus] = []
+    """One for each entry of `subscribe`."""
+    lag: int | None = None
+    """The sum of theirs."""

@@ -84,7 +84,7 @@ RESOURCES = (
         },
         (".spec.run",),
     ),
-    Resource("SagaConnection", "sconn", ConnectionSpec, ConnectionStatus, _READY_COLUMNS),
+    Resource("SagaConnection", "sconn", ConnectionSpec, ConnectionStatus, _READY_COLUMNS | {"Lag": ".status.lag"}),
 )
 
 

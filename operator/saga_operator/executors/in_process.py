@@ -64,6 +64,8 @@ class InProcessDriver(Driver[Spec]):
         self._open: dict[Key, tuple[Request, asyncio.Task[Attempt]]] = {}
         # The runs that were refused a slot in the pass that is under way.
         self._queued: set[Key] = set()
+        # Those that this driver has entered as waiting for a connection.
+        self._unconnected: set[Key] = set()
 
     @abstractmethod
     def service(self, spec: Spec) -> str:
@@ -96,11 +98,23 @@ class InProcessDriver(Driver[Spec]):
         self._queued.add(key)
         return Hold("WaitingForSlot", str(limit))
 
+    def await_connection(self, key: Key, name: str, hold: Hold) -> Hold:
+        """For `reserve`: the run is woken when there is news of that connection."""
+        connections = self._store.connections
+        connections.waiting[key] = connections.key(key.namespace, name)
+        self._slots.leave(key)
+        self._queued.add(key)
+        self._unconnected.add(key)
+        return hold
+
     def end_pass(self, key: Key) -> None:
         """A run keeps its slot only for a request in flight, and its place in the queue only by asking again."""
         request, task = self._open.get(key, (None, None))
         if key not in self._queued and (not (request and task) or task.done() or request.only_waits):
             self._slots.leave(key)
+        if key in self._unconnected and key not in self._queued:
+            self._unconnected.remove(key)
+            self._store.connections.waiting.pop(key, None)
         self._queued.discard(key)
 
     async def observe(self, run: Run, state: RunStatus, command: UnderWay, *, live: bool) -> Attempt:

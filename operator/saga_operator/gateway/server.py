@@ -10,8 +10,8 @@ from aiohttp import web
 
 from saga_operator.api import values
 from saga_operator.api.values import Object
-from saga_operator.gateway import messages
-from saga_operator.gateway.messages import RefusedError
+from saga_operator.cloud_events import messages
+from saga_operator.cloud_events.messages import RefusedError
 from saga_operator.gateway.store import store, store_copy
 from saga_operator.kube.api import ApiError
 from saga_operator.kube.client import Client

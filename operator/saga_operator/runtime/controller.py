@@ -17,6 +17,7 @@ from saga_operator.runtime.controllers.events import retention
 from saga_operator.runtime.controllers.events.drops import Drops
 from saga_operator.runtime.controllers.events.triggers import Triggers
 from saga_operator.runtime.controllers.schedules.reconcile import Schedules
+from saga_operator.runtime.controllers.subscriptions.reconcile import Subscriptions
 from saga_operator.runtime.runs.plans import Plans
 from saga_operator.runtime.runs.reconcile import Reconciler
 from saga_operator.runtime.settings import Settings
@@ -51,6 +52,7 @@ class Controller:
         self.drops = Drops(store)
         self._triggers = Triggers(store, self.drops)
         self.schedules = Schedules(store)
+        self._subscriptions = Subscriptions(store, self._plans)
         # The watches tell this what they see.
         self.sync = Sync(store, self.runs.settling.schedule_expiries)
         # Told of a namespace's definitions when they have changed.
@@ -67,7 +69,7 @@ class Controller:
                     tasks.create_task(self._work())
         finally:
             self.store.queue.close()
-            await asyncio.gather(*(driver.close() for driver in self._drivers.values()))
+            await asyncio.gather(self._subscriptions.close(), *(driver.close() for driver in self._drivers.values()))
 
     async def drain(self) -> None:
         """Open no more attempts, and record what only this process knows: the next would have to doubt each."""
@@ -98,13 +100,14 @@ class Controller:
             await asyncio.sleep(0)
 
     async def _reconcile(self, key: Key) -> None:
-        if self.sync.holds_back(key):
+        if self.sync.holds_back(key) or (key.kind is RUNS and self._subscriptions.holds_back(key)):
             return
         if key.kind is RUNS:
             await self.runs.reconcile(key)
         elif key.kind is EVENTS:
             await self._triggers.reconcile(key)
         elif key.kind is CONNECTIONS:
+            await self._subscriptions.reconcile(key)
             await connections.reconcile(self.store, self._drivers, key)
         elif key.kind is LEASES:
             await self.schedules.reconcile(key)

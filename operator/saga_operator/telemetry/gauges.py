@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from saga_operator.api.phases import Phase
 from saga_operator.kube.api import EVENTS, RUNS, Kind
@@ -31,6 +31,24 @@ class Gauges:
         yield GaugeMetricFamily("saga_queue_lag_seconds", "How long the oldest has been due.", queue.lag)
         yield from self._runs()
         yield from self._stored()
+        yield from self._brokers()
+
+    def _brokers(self) -> Iterator[Metric]:
+        labels = ("namespace", "connection", "topic", "outcome")
+        up = GaugeMetricFamily("saga_broker_connected", "1 while it is connected and reading.", labels=labels[:2])
+        lag = GaugeMetricFamily("saga_broker_lag_messages", "Messages that wait to be read.", labels=labels[:3])
+        read = CounterMetricFamily("saga_broker_messages", "Messages that were read.", labels=labels)
+        for entry in self.store.connections.all():
+            if isinstance(spec := entry.summary.spec, str) or spec.broker is None:
+                continue
+            link, name = self.store.brokers.links.get(entry.key), (entry.key.namespace, entry.key.name)
+            up.add_metric(name, bool(link and link.broker and all(one.reading for one in link.subscriptions)))
+            for one in link.subscriptions if link else ():
+                if one.lag is not None:
+                    lag.add_metric((*name, one.status.topic), one.lag)
+                for outcome in ("stored", "repeated", "unused", "set_aside"):
+                    read.add_metric((*name, one.status.topic, outcome), one.outcomes[outcome])
+        yield from (up, lag, read)
 
     def _listed(self, kind: Kind) -> set[str | None]:
         """A count from half a list would be too low, and would end an alert. No count is honest."""

@@ -238,7 +238,7 @@ def test_a_catalog_step_is_used_without_its_undo_and_its_limits():
 @pytest.mark.parametrize(
     ("entry", "step", "why"),
     [
-        ({"at": ALL}, {}, "notify[0]: give one of job, http, kubernetes or use"),
+        ({"at": ALL}, {}, "notify[0]: give one of job, http, kubernetes, publish or use"),
         (USE | {"use": "none"}, {}, "notify[0].use: StepDefinition none 1 is not found"),
         (USE, {"kind": "wait", "duration": "1s"}, "notify[0].use: must be a step with an executor"),
         (USE | {"succeeded": {"cel": "true"}}, {}, "notify[0].succeeded: does not go with use"),

@@ -905,6 +905,133 @@ spec:
                           type: boolean
                           description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                       type: object
+                    publish:
+                      properties:
+                        connection:
+                          description: A SagaConnection with `nats` or `kafka`, in the run's namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        topic:
+                          description: A Kafka topic, or a NATS subject that a stream holds.
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                        type:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: 'The CloudEvent''s type. Default: `dev.sagaoperator.<forward or undo>.<saga>.<step>`.'
+                        key:
+                          description: 'Picks the Kafka partition. Default: the step''s command ID; for a compensation, its step''s key.'
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A JSONPath into the run's context. A path that can match many always gives a list.
+                            value:
+                              description: A literal.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: A CEL expression over the run's context.
+                            template:
+                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key in it.
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: The text of a Secret's key, read at each send. It is sensitive.
+                            default:
+                              description: Used where `from` finds nothing, or `cel` gives null.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        body:
+                          description: The event's data, instead of the step's bindings.
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                              description: A JSONPath into the run's context. A path that can match many always gives a list.
+                            value:
+                              description: A literal.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: A CEL expression over the run's context.
+                            template:
+                              description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key in it.
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: The text of a Secret's key, read at each send. It is sensitive.
+                            default:
+                              description: Used where `from` finds nothing, or `cel` gives null.
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        mode:
+                          description: '`binary` has the data as the message and the attributes as headers; `structured` has both in the message.'
+                          enum:
+                          - binary
+                          - structured
+                          type: string
+                        timeout:
+                          description: How long the broker may take to confirm it.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                          type: string
+                      required:
+                      - connection
+                      - topic
+                      type: object
+                      description: Send a command through NATS or Kafka.
                     rejected:
                       properties:
                         cel:
@@ -1594,6 +1721,108 @@ spec:
                             undo_deletes_data:
                               type: boolean
                           type: object
+                        publish:
+                          properties:
+                            connection:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            topic:
+                              maxLength: 249
+                              pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                              type: string
+                            type:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            key:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            body:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            mode:
+                              enum:
+                              - binary
+                              - structured
+                              type: string
+                            timeout:
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                              type: string
+                          required:
+                          - connection
+                          - topic
+                          type: object
+                          description: Send a command through NATS or Kafka.
                         rejected:
                           properties:
                             cel:
@@ -1787,8 +2016,8 @@ spec:
                           description: Why the step's effect is kept when the run is compensated.
                       type: object
                       x-kubernetes-validations:
-                      - message: give one of job, http, kubernetes or none
-                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                      - message: give one of job, http, kubernetes, publish or none
+                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                       description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
                     verify:
                       properties:
@@ -2272,6 +2501,108 @@ spec:
                             undo_deletes_data:
                               type: boolean
                           type: object
+                        publish:
+                          properties:
+                            connection:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            topic:
+                              maxLength: 249
+                              pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                              type: string
+                            type:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            key:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            body:
+                              properties:
+                                from:
+                                  maxLength: 1024
+                                  pattern: ^\$
+                                  type: string
+                                value:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                cel:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                secret:
+                                  properties:
+                                    name:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                default:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give one of from, value, cel, template or secret
+                                rule: '!(has(self.from) && has(self.cel))'
+                            mode:
+                              enum:
+                              - binary
+                              - structured
+                              type: string
+                            timeout:
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                              type: string
+                          required:
+                          - connection
+                          - topic
+                          type: object
+                          description: Send a command through NATS or Kafka.
                         rejected:
                           properties:
                             cel:
@@ -2400,8 +2731,8 @@ spec:
                           description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                       type: object
                       x-kubernetes-validations:
-                      - message: give job, http or kubernetes
-                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                      - message: give job, http, kubernetes or publish
+                        rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                       description: Asks "did it happen?" when the outcome is uncertain.
                     input_schema:
                       type: object
@@ -2923,6 +3254,107 @@ spec:
                                 type: object
                               undo_deletes_data:
                                 type: boolean
+                            type: object
+                          publish:
+                            properties:
+                              connection:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              topic:
+                                maxLength: 249
+                                pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                type: string
+                              type:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              key:
+                                properties:
+                                  from:
+                                    maxLength: 1024
+                                    pattern: ^\$
+                                    type: string
+                                  value:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  cel:
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                  template:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  secret:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                      key:
+                                        type: string
+                                    required:
+                                    - name
+                                    - key
+                                    type: object
+                                  default:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  optional:
+                                    type: boolean
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give one of from, value, cel, template or secret
+                                  rule: '!(has(self.from) && has(self.cel))'
+                              body:
+                                properties:
+                                  from:
+                                    maxLength: 1024
+                                    pattern: ^\$
+                                    type: string
+                                  value:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  cel:
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                  template:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  secret:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                      key:
+                                        type: string
+                                    required:
+                                    - name
+                                    - key
+                                    type: object
+                                  default:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                  optional:
+                                    type: boolean
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give one of from, value, cel, template or secret
+                                  rule: '!(has(self.from) && has(self.cel))'
+                              mode:
+                                enum:
+                                - binary
+                                - structured
+                                type: string
+                              timeout:
+                                maxLength: 28
+                                pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                type: string
+                            required:
+                            - connection
+                            - topic
                             type: object
                           rejected:
                             properties:
@@ -3557,6 +3989,107 @@ spec:
                                   undo_deletes_data:
                                     type: boolean
                                 type: object
+                              publish:
+                                properties:
+                                  connection:
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  topic:
+                                    maxLength: 249
+                                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                    type: string
+                                  type:
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  key:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  body:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  mode:
+                                    enum:
+                                    - binary
+                                    - structured
+                                    type: string
+                                  timeout:
+                                    maxLength: 28
+                                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                    type: string
+                                required:
+                                - connection
+                                - topic
+                                type: object
                               rejected:
                                 properties:
                                   cel:
@@ -3710,8 +4243,8 @@ spec:
                                 type: string
                             type: object
                             x-kubernetes-validations:
-                            - message: give one of job, http, kubernetes or none
-                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                            - message: give one of job, http, kubernetes, publish or none
+                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                           verify:
                             properties:
                               with:
@@ -4180,6 +4713,107 @@ spec:
                                   undo_deletes_data:
                                     type: boolean
                                 type: object
+                              publish:
+                                properties:
+                                  connection:
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  topic:
+                                    maxLength: 249
+                                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                                    type: string
+                                  type:
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  key:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  body:
+                                    properties:
+                                      from:
+                                        maxLength: 1024
+                                        pattern: ^\$
+                                        type: string
+                                      value:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      cel:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      secret:
+                                        properties:
+                                          name:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                            type: string
+                                          key:
+                                            type: string
+                                        required:
+                                        - name
+                                        - key
+                                        type: object
+                                      default:
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        nullable: true
+                                      optional:
+                                        type: boolean
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give one of from, value, cel, template or secret
+                                      rule: '!(has(self.from) && has(self.cel))'
+                                  mode:
+                                    enum:
+                                    - binary
+                                    - structured
+                                    type: string
+                                  timeout:
+                                    maxLength: 28
+                                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                                    type: string
+                                required:
+                                - connection
+                                - topic
+                                type: object
                               rejected:
                                 properties:
                                   cel:
@@ -4282,8 +4916,8 @@ spec:
                                 type: object
                             type: object
                             x-kubernetes-validations:
-                            - message: give job, http or kubernetes
-                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                            - message: give job, http, kubernetes or publish
+                              rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                           input_schema:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -4535,24 +5169,24 @@ spec:
                         - id
                         type: object
                         x-kubernetes-validations:
-                        - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
+                        - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, publish, rejected, reply, retry, succeeded, timeout, verify, with'
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
-                        - message: kind commit needs job, http or kubernetes
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                        - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+                        - message: kind commit needs job, http, kubernetes or publish
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+                        - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-                        - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+                        - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                         - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind wait needs duration or reply
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
                         - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind approval needs timeout
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                         - message: 'kind loop takes only: max_iterations, steps, until'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind loop needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: kind loop needs until
@@ -4560,27 +5194,28 @@ spec:
                         - message: kind loop needs max_iterations
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                         - message: 'kind parallel takes only: branches, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind parallel needs branches
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                         - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind for_each needs items
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                         - message: kind for_each needs steps
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                         - message: 'kind spawn_sagas takes only: spawn'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with)
+                            ? 1 : 0) == 0'
                         - message: kind spawn_sagas needs spawn
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                         - message: 'kind join_sagas takes only: join, timeout'
-                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                          rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                         - message: kind join_sagas needs join
                           rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                         - message: use and version go together
                           rule: has(self.use) == has(self.version)
                         - message: 'use takes only: with, when, pivot, timeout, retry'
-                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                          rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                         - message: a pivot has no when
                           rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                       maxItems: 20
@@ -4841,24 +5476,24 @@ spec:
                   - id
                   type: object
                   x-kubernetes-validations:
-                  - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, rejected, reply, retry, succeeded, timeout, verify, with'
+                  - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, pivot, publish, rejected, reply, retry, succeeded, timeout, verify, with'
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.branches) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) == 0'
-                  - message: kind commit needs job, http or kubernetes
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-                  - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+                  - message: kind commit needs job, http, kubernetes or publish
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+                  - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-                  - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+                  - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
                   - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind wait needs duration or reply
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
                   - message: 'kind approval takes only: not_starter, output_schema, pivot, prompt, required, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind approval needs timeout
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
                   - message: 'kind loop takes only: max_iterations, steps, until'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind loop needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: kind loop needs until
@@ -4866,27 +5501,28 @@ spec:
                   - message: kind loop needs max_iterations
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''loop'') || (has(self.max_iterations) ? 1 : 0) == 1'
                   - message: 'kind parallel takes only: branches, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind parallel needs branches
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''parallel'') || (has(self.branches) ? 1 : 0) == 1'
                   - message: 'kind for_each takes only: items, parallelism, result, steps, timeout, tolerate'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind for_each needs items
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.items) ? 1 : 0) == 1'
                   - message: kind for_each needs steps
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''for_each'') || (has(self.steps) ? 1 : 0) == 1'
                   - message: 'kind spawn_sagas takes only: spawn'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with)
+                      ? 1 : 0) == 0'
                   - message: kind spawn_sagas needs spawn
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''spawn_sagas'') || (has(self.spawn) ? 1 : 0) == 1'
                   - message: 'kind join_sagas takes only: join, timeout'
-                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+                    rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.pivot) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.use) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
                   - message: kind join_sagas needs join
                     rule: '!(!has(self.use) && (has(self.kind) ? self.kind : ''commit'') == ''join_sagas'') || (has(self.join) ? 1 : 0) == 1'
                   - message: use and version go together
                     rule: has(self.use) == has(self.version)
                   - message: 'use takes only: with, when, pivot, timeout, retry'
-                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
+                    rule: '!has(self.use) || (has(self.branches) ? 1 : 0) + (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.items) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.join) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.max_iterations) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.output_schema) ? 1 : 0) + (has(self.parallelism) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.result) ? 1 : 0) + (has(self.spawn) ? 1 : 0) + (has(self.steps) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.tolerate) ? 1 : 0) + (has(self.until) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
                   - message: a pivot has no when
                     rule: '!(has(self.pivot) && self.pivot && has(self.when))'
                   - message: a step in a loop is of kind commit, reason, wait or approval, and no pivot
@@ -5434,6 +6070,108 @@ spec:
                         undo_deletes_data:
                           type: boolean
                       type: object
+                    publish:
+                      properties:
+                        connection:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        topic:
+                          maxLength: 249
+                          pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                          type: string
+                        type:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        key:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                            value:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            template:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                            default:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        body:
+                          properties:
+                            from:
+                              maxLength: 1024
+                              pattern: ^\$
+                              type: string
+                            value:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            cel:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            template:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            secret:
+                              properties:
+                                name:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                            default:
+                              x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
+                            optional:
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of from, value, cel, template or secret
+                            rule: '!(has(self.from) && has(self.cel))'
+                        mode:
+                          enum:
+                          - binary
+                          - structured
+                          type: string
+                        timeout:
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                          type: string
+                      required:
+                      - connection
+                      - topic
+                      type: object
+                      description: Send a command through NATS or Kafka.
                     rejected:
                       properties:
                         cel:
@@ -5586,8 +6324,8 @@ spec:
                   - at
                   type: object
                   x-kubernetes-validations:
-                  - message: give one of job, http, kubernetes or use
-                    rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.use) ? 1 : 0) == 1'
+                  - message: give one of job, http, kubernetes, publish or use
+                    rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.use) ? 1 : 0) == 1'
                   - message: use and version go together
                     rule: has(self.use) == has(self.version)
                 maxItems: 8

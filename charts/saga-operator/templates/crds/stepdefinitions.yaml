@@ -647,6 +647,133 @@ spec:
                     type: boolean
                     description: Let the undo delete what the step created, even if it may hold data or others have added to it.
                 type: object
+              publish:
+                properties:
+                  connection:
+                    description: A SagaConnection with `nats` or `kafka`, in the run's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  topic:
+                    description: A Kafka topic, or a NATS subject that a stream holds.
+                    maxLength: 249
+                    pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                    type: string
+                  type:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: 'The CloudEvent''s type. Default: `dev.sagaoperator.<forward or undo>.<saga>.<step>`.'
+                  key:
+                    description: 'Picks the Kafka partition. Default: the step''s command ID; for a compensation, its step''s key.'
+                    properties:
+                      from:
+                        maxLength: 1024
+                        pattern: ^\$
+                        type: string
+                        description: A JSONPath into the run's context. A path that can match many always gives a list.
+                      value:
+                        description: A literal.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      cel:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A CEL expression over the run's context.
+                      template:
+                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The text of a Secret's key, read at each send. It is sensitive.
+                      default:
+                        description: Used where `from` finds nothing, or `cel` gives null.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      optional:
+                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                        type: boolean
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of from, value, cel, template or secret
+                      rule: '!(has(self.from) && has(self.cel))'
+                  body:
+                    description: The event's data, instead of the step's bindings.
+                    properties:
+                      from:
+                        maxLength: 1024
+                        pattern: ^\$
+                        type: string
+                        description: A JSONPath into the run's context. A path that can match many always gives a list.
+                      value:
+                        description: A literal.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      cel:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A CEL expression over the run's context.
+                      template:
+                        description: Any JSON, with `$[[ CEL ]]` in its strings and keys.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      secret:
+                        properties:
+                          name:
+                            description: 'A Secret in the run''s namespace, labelled `sagaoperator.dev/http: "true"`.'
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key in it.
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: The text of a Secret's key, read at each send. It is sensitive.
+                      default:
+                        description: Used where `from` finds nothing, or `cel` gives null.
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      optional:
+                        description: 'The value may be missing, and is then null. Use this for `default: null`, which `kubectl apply` drops.'
+                        type: boolean
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of from, value, cel, template or secret
+                      rule: '!(has(self.from) && has(self.cel))'
+                  mode:
+                    description: '`binary` has the data as the message and the attributes as headers; `structured` has both in the message.'
+                    enum:
+                    - binary
+                    - structured
+                    type: string
+                  timeout:
+                    description: How long the broker may take to confirm it.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                    type: string
+                required:
+                - connection
+                - topic
+                type: object
+                description: Send a command through NATS or Kafka.
               rejected:
                 properties:
                   cel:
@@ -1331,6 +1458,108 @@ spec:
                       undo_deletes_data:
                         type: boolean
                     type: object
+                  publish:
+                    properties:
+                      connection:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      topic:
+                        maxLength: 249
+                        pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                        type: string
+                      type:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      key:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      body:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      mode:
+                        enum:
+                        - binary
+                        - structured
+                        type: string
+                      timeout:
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                        type: string
+                    required:
+                    - connection
+                    - topic
+                    type: object
+                    description: Send a command through NATS or Kafka.
                   rejected:
                     properties:
                       cel:
@@ -1524,8 +1753,8 @@ spec:
                     description: Why the step's effect is kept when the run is compensated.
                 type: object
                 x-kubernetes-validations:
-                - message: give one of job, http, kubernetes or none
-                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
+                - message: give one of job, http, kubernetes, publish or none
+                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.none) ? 1 : 0) == 1'
                 description: How the step is undone. Required of a commit step before the pivot, unless it undoes itself.
               verify:
                 properties:
@@ -2009,6 +2238,108 @@ spec:
                       undo_deletes_data:
                         type: boolean
                     type: object
+                  publish:
+                    properties:
+                      connection:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      topic:
+                        maxLength: 249
+                        pattern: ^[-A-Za-z0-9_]+(\.[-A-Za-z0-9_]+)*$
+                        type: string
+                      type:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      key:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      body:
+                        properties:
+                          from:
+                            maxLength: 1024
+                            pattern: ^\$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          cel:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          template:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          secret:
+                            properties:
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              key:
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                          default:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          optional:
+                            type: boolean
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give one of from, value, cel, template or secret
+                          rule: '!(has(self.from) && has(self.cel))'
+                      mode:
+                        enum:
+                        - binary
+                        - structured
+                        type: string
+                      timeout:
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d)){1,4}$
+                        type: string
+                    required:
+                    - connection
+                    - topic
+                    type: object
+                    description: Send a command through NATS or Kafka.
                   rejected:
                     properties:
                       cel:
@@ -2137,8 +2468,8 @@ spec:
                     description: 'Judges the answer, which it sees as `output`. Required with GET. Default: any success that is not empty.'
                 type: object
                 x-kubernetes-validations:
-                - message: give job, http or kubernetes
-                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
+                - message: give job, http, kubernetes or publish
+                  rule: '(has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
                 description: Asks "did it happen?" when the outcome is uncertain.
               input_schema:
                 type: object
@@ -2167,20 +2498,20 @@ spec:
             - version
             type: object
             x-kubernetes-validations:
-            - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, verify, with'
+            - message: 'kind commit takes only: compensation, http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, verify, with'
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) == 0'
-            - message: kind commit needs job, http or kubernetes
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1'
-            - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, rejected, reply, retry, succeeded, timeout, with'
+            - message: kind commit needs job, http, kubernetes or publish
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''commit'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1'
+            - message: 'kind reason takes only: http, input_schema, job, kubernetes, output, output_schema, publish, rejected, reply, retry, succeeded, timeout, with'
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.verify) ? 1 : 0) == 0'
-            - message: kind reason needs job, http or kubernetes; or none of them, and rejected, succeeded or output
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
+            - message: kind reason needs job, http, kubernetes or publish; or none of them, and rejected, succeeded or output
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''reason'') || (has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 1 || ((has(self.job) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.publish) ? 1 : 0) == 0 && (has(self.rejected) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.output) ? 1 : 0) > 0)'
             - message: 'kind wait takes only: duration, output, output_schema, rejected, reply, succeeded, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.compensation) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.not_starter) ? 1 : 0) + (has(self.prompt) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.required) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind wait needs duration or reply
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''wait'') || (has(self.duration) ? 1 : 0) + (has(self.reply) ? 1 : 0) == 1'
             - message: 'kind approval takes only: not_starter, output_schema, prompt, required, timeout'
-              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
+              rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.compensation) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.input_schema) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.kubernetes) ? 1 : 0) + (has(self.output) ? 1 : 0) + (has(self.publish) ? 1 : 0) + (has(self.rejected) ? 1 : 0) + (has(self.reply) ? 1 : 0) + (has(self.retry) ? 1 : 0) + (has(self.succeeded) ? 1 : 0) + (has(self.verify) ? 1 : 0) + (has(self.with) ? 1 : 0) == 0'
             - message: kind approval needs timeout
               rule: '!((has(self.kind) ? self.kind : ''commit'') == ''approval'') || (has(self.timeout) ? 1 : 0) == 1'
             - message: to change name, change version too
@@ -2193,6 +2524,8 @@ spec:
               rule: self.version != oldSelf.version || has(self.http) == has(oldSelf.http) && (!has(self.http) || (self.http == oldSelf.http || oldSelf.http != oldSelf.http))
             - message: to change kubernetes, change version too
               rule: self.version != oldSelf.version || has(self.kubernetes) == has(oldSelf.kubernetes) && (!has(self.kubernetes) || (self.kubernetes == oldSelf.kubernetes || oldSelf.kubernetes != oldSelf.kubernetes))
+            - message: to change publish, change version too
+              rule: self.version != oldSelf.version || has(self.publish) == has(oldSelf.publish) && (!has(self.publish) || (self.publish == oldSelf.publish || oldSelf.publish != oldSelf.publish))
             - message: to change rejected, change version too
               rule: self.version != oldSelf.version || has(self.rejected) == has(oldSelf.rejected) && (!has(self.rejected) || (self.rejected == oldSelf.rejected || oldSelf.rejected != oldSelf.rejected))
             - message: to change succeeded, change version too

@@ -4,6 +4,7 @@ from saga_operator.api.base import Model
 from saga_operator.api.executors.http import Http
 from saga_operator.api.executors.job import Job
 from saga_operator.api.executors.kubernetes import Kubernetes
+from saga_operator.api.executors.publish import Publish
 
 
 class Executors(Model):
@@ -13,6 +14,8 @@ class Executors(Model):
     """Send an HTTP command."""
     kubernetes: Kubernetes | None = None
     """Change or read objects in the cluster. It needs no `compensation`."""
+    publish: Publish | None = None
+    """Send a command through NATS or Kafka."""
 
     @property
     def executors(self) -> list[str]:

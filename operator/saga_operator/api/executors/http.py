@@ -32,6 +32,13 @@ class Tls(Model):
     """The same, from a Secret."""
 
 
+class ConnectionTls(Tls):
+    cert_secret: SecretKey | None = None
+    """A client certificate in PEM, followed by its chain."""
+    key_secret: SecretKey | None = None
+    """Its private key in PEM, not encrypted."""
+
+
 class Poll(Model):
     until: Test
     """Ends the wait. It sees each answer as `result`, and the first as `result.first`."""

@@ -18,6 +18,7 @@ class Connection:
     """One generation of one. What a driver files under it weakly is dropped when it changes or goes."""
 
     key: Key
+    uid: str
     generation: int
     # Or why it cannot be read.
     spec: ConnectionSpec | str
@@ -38,16 +39,16 @@ class Connections(Table[Connection]):
         return self._addresses.get(namespace, {})
 
     def _summarise(self, obj: Object, before: Connection | None) -> Connection:
-        key, generation = key_of(CONNECTIONS, obj), obj["metadata"]["generation"]
+        key, uid, generation = key_of(CONNECTIONS, obj), obj["metadata"]["uid"], obj["metadata"]["generation"]
         if before and before.generation == generation:
             return before
         try:
             spec = ConnectionSpec.model_validate(obj["spec"])
-            return Connection(key, generation, spec, spec.address(key.namespace))
+            return Connection(key, uid, generation, spec, spec.address(key.namespace))
         except ValidationError as error:
-            return Connection(key, generation, str(from_validation(error)[0]))
+            return Connection(key, uid, generation, str(from_validation(error)[0]))
         except ValueError:
-            return Connection(key, generation, "spec: its address is not a URL")
+            return Connection(key, uid, generation, "spec: its address is not a URL")
 
     def _in_use(self, summary: Connection) -> bool:
         return True
@@ -67,5 +68,8 @@ class Connections(Table[Connection]):
         )
         if not self._addresses[key.namespace]:
             del self._addresses[key.namespace]
+        self.wake_waiting(key)
+
+    def wake_waiting(self, key: Key) -> None:
         for run in (run for run, awaited in self.waiting.items() if awaited == key):
             self._queue.add(run)

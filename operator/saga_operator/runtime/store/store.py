@@ -11,9 +11,11 @@ from saga_operator.plan.catalog import Catalog
 from saga_operator.runtime.keys import Keys
 from saga_operator.runtime.settings import Settings
 from saga_operator.runtime.store.actions import Actions
+from saga_operator.runtime.store.brokers import Brokers
 from saga_operator.runtime.store.connections import Connections
 from saga_operator.runtime.store.definitions import Definitions
 from saga_operator.runtime.store.events import Events
+from saga_operator.runtime.store.guards import Guards
 from saga_operator.runtime.store.queue import Key, Queue
 from saga_operator.runtime.store.runs import Runs
 from saga_operator.runtime.store.secrets import Secrets
@@ -36,6 +38,8 @@ class Store:
         self.events = self.add(Events(self.shared, self.runs))
         self.actions = self.add(Actions(self.shared))
         self.connections = self.add(Connections(self.shared))
+        guards = Guards(cluster, self.secrets, clock)
+        self.brokers = Brokers(cluster, guards, self.connections, self.queue, settings.allowed_brokers)
         self._catalogs: dict[str, Catalog] = {}
 
     def add(self, table: AnyTable) -> AnyTable:

@@ -10,12 +10,12 @@ from saga_operator.executors.attempts import Answered, Attempt, Broken, Impossib
 from saga_operator.executors.driver import READY, Finding, run_key
 from saga_operator.executors.http.driver import polling, transport
 from saga_operator.executors.http.driver.sender import Sender
-from saga_operator.executors.http.driver.targets import GuardError
 from saga_operator.executors.http.rules import HttpPayload, statuses, wire
 from saga_operator.executors.http.rules.polls import Polling
 from saga_operator.executors.in_process import InProcessDriver, Request
 from saga_operator.executors.slots import Limit
 from saga_operator.runtime.store.connections import Connection
+from saga_operator.runtime.store.guards import GuardError
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.store import Store
 
@@ -67,16 +67,7 @@ class HttpDriver(InProcessDriver[Http]):
         try:
             return super().reserve(key, spec)
         except GuardError as error:
-            connections = self._store.connections
-            connections.waiting[key] = connections.key(key.namespace, spec.connection or "")
-            self._slots.leave(key)
-            self._queued.add(key)
-            return Hold(error.reason, str(error))
-
-    def end_pass(self, key: Key) -> None:
-        if key not in self._queued:
-            self._store.connections.waiting.pop(key, None)
-        super().end_pass(key)
+            return self.await_connection(key, spec.connection or "", Hold(error.reason, str(error)))
 
     async def attempt(self, request: Request) -> Attempt:
         send = request.send

@@ -2,21 +2,19 @@
 
 import asyncio
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from cryptography import x509
-
 from saga_operator.api.connections import Basic, HttpConnection, OAuth2
-from saga_operator.executors.http.driver.targets import Credentials, GuardError, Proxy, Site, Targets, tls_context
+from saga_operator.executors.http.driver.targets import Credentials, Proxy, Site, Targets
 from saga_operator.executors.http.driver.tokens import Client, Token, Tokens, basic
 from saga_operator.executors.http.driver.transport import Transport
 from saga_operator.executors.http.rules.checks import NOT_ALLOWED
 from saga_operator.executors.rules import connection_problems
 from saga_operator.executors.slots import Limit
 from saga_operator.runtime.store.connections import Connection
+from saga_operator.runtime.store.guards import GuardError, tls_context
 from saga_operator.runtime.store.store import Store
 
 # For how many seconds what was read of its Secrets is used, and a failure to read them.
@@ -90,7 +88,9 @@ class Link:
         if spec.proxy:
             login = await self._basic(spec.proxy.basic, secrets) if spec.proxy.basic else None
             proxy = Proxy((await targets.route_to(namespace, spec.proxy.url)).url, login)
-        credentials = Credentials(tls_context(ca, await self._certificate()), headers, secrets, proxy)
+        credentials = Credentials(
+            tls_context(ca, await targets.certificate(namespace, spec.tls)), headers, secrets, proxy
+        )
         if auth and auth.oauth2:
             client = await self._client(auth.oauth2, credentials, ca)
             secrets.append(client.secret)
@@ -104,17 +104,6 @@ class Link:
         if login.password or not isinstance(login.username, str):
             secrets.append(header)
         return header
-
-    async def _certificate(self) -> tuple[bytes, bytes] | None:
-        tls, read = self._spec.tls, partial(self._targets.secret, self._key.namespace)
-        if not (tls and tls.cert_secret and tls.key_secret):
-            return None
-        cert = await read(tls.cert_secret)
-        # A server hangs up on it only once the request has left, which would make the step uncertain.
-        with suppress(ValueError):
-            if (end := x509.load_pem_x509_certificate(cert).not_valid_after_utc) < self._store.now():
-                raise GuardError("BadCertificate", f"the client certificate expired at {end:%Y-%m-%dT%H:%M:%SZ}")
-        return cert, await read(tls.key_secret)
 
     async def _client(self, spec: OAuth2, own: Credentials, ca: bytes | None) -> Client:
         targets, namespace = self._targets, self._key.namespace

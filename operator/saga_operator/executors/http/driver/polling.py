@@ -12,10 +12,10 @@ from saga_operator.api.codes import Code, SagaError
 from saga_operator.executors.attempts import Answered, Attempt, NotStarted
 from saga_operator.executors.http.driver import transport
 from saga_operator.executors.http.driver.sender import Call, Sender
-from saga_operator.executors.http.driver.targets import GuardError
 from saga_operator.executors.http.rules import polls, wire
 from saga_operator.executors.in_process import Request
 from saga_operator.executors.slots import Limit, Slots
+from saga_operator.runtime.store.guards import GuardError
 
 REASON = "Polling"
 # The seconds for a last poll once the deadline has passed.

@@ -11,18 +11,18 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from saga_operator.api import values
 from saga_operator.api.base import seconds
 from saga_operator.api.executors.http import Http
+from saga_operator.executors import envelope
 from saga_operator.executors.attempts import Answered
 from saga_operator.executors.http.driver.bodies import with_body, with_details
 from saga_operator.executors.http.driver.links import Link, Links, SignedIn
-from saga_operator.executors.http.driver.targets import Credentials, GuardError, Route, Site, Targets, tls_context
+from saga_operator.executors.http.driver.targets import Credentials, Route, Site, Targets
 from saga_operator.executors.http.driver.transport import Response, Transport
 from saga_operator.executors.http.rules import HttpPayload, wire
 from saga_operator.executors.in_process import Request
-from saga_operator.executors.job.driver.manifests import traceparent
 from saga_operator.executors.slots import Slots
+from saga_operator.runtime.store.guards import GuardError, tls_context
 from saga_operator.runtime.store.store import Store
 
 # Where several are given, the first tells of the work and the later ones of its product.
@@ -149,20 +149,5 @@ def _signs_in_itself(call: Call, own: Credentials) -> bool:
 
 
 def _usual_headers(call: Call) -> dict[str, str]:
-    request = call.request
-    run, send = request.run, request.send
-    headers = {
-        "Content-Type": wire.usual_type(call.http),
-        "Idempotency-Key": send.command_id,
-        "traceparent": traceparent(request.run, request.state, send),
-        "Saga-Id": quote(request.state.saga_id, safe=":"),
-        "Saga-Attempt": str(send.attempt),
-        "ce-specversion": "1.0",
-        "ce-id": send.command_id,
-        "ce-source": f"/namespaces/{run.namespace}/sagaruns/{run.name}",
-        "ce-type": f"dev.sagaoperator.{send.direction}.{run.spec.saga_name}.{send.step}",
-        "ce-subject": send.command_id,
-    }
-    if send.forward_id:
-        headers |= {"Saga-Forward-Command-Id": send.forward_id, "Saga-Uncertain": values.compact(send.uncertain)}
-    return headers
+    attributes = {f"ce-{name}": value for name, value in envelope.attributes(call.request).items()}
+    return {"Content-Type": wire.usual_type(call.http)} | envelope.headers(call.request) | attributes

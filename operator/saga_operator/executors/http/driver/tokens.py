@@ -11,8 +11,9 @@ from urllib.parse import quote_plus, urlencode
 from saga_operator.api import values
 from saga_operator.api.connections import OAuth2
 from saga_operator.executors.http.driver import transport
-from saga_operator.executors.http.driver.targets import Credentials, GuardError, Route
+from saga_operator.executors.http.driver.targets import Credentials, Route
 from saga_operator.executors.http.rules.wire import FORM
+from saga_operator.runtime.store.guards import GuardError
 
 _TIMEOUT = 10
 # For how many seconds a failure is given to all who ask.

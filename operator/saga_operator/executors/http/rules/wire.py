@@ -10,6 +10,7 @@ from yarl import URL
 from saga_operator.api import values
 from saga_operator.api.bindings import Bindings
 from saga_operator.api.codes import Code, SagaError
+from saga_operator.api.connections import service_named
 from saga_operator.api.executors.http import Http
 from saga_operator.api.values import Json, Object
 
@@ -28,9 +29,7 @@ def service_of(http: Http) -> str:
 
 
 def service_at(url: URL, namespace: str) -> str | None:
-    """The Service of the namespace that the URL's host would name in one of its pods."""
-    found = re.fullmatch(rf"([a-z][-a-z0-9]*)(\.{namespace}(\.svc(\.cluster\.local)?)?)?", url.raw_host or "")
-    return found[1] if found else None
+    return service_named(url.raw_host or "", namespace)
 
 
 def url_of(url: str, path: str) -> URL:

@@ -1,0 +1,1 @@
+"""Commands through NATS or Kafka."""

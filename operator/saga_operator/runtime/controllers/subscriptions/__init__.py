@@ -1,0 +1,1 @@
+"""From a broker's messages to stored SagaEvents."""
