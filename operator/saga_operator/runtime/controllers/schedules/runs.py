@@ -18,6 +18,7 @@ async def make(store: Store, key: Key, time: datetime, given: Object) -> Started
     It names no version, so that one which is replaced just now cannot take the time with it.
     """
     spec = {"saga_name": key.name, "input": given, "scheduled_at": f"{time:%Y-%m-%dT%H:%M:%SZ}"}
+    spec["started_by"] = names.SCHEDULER
     name = usual = names.scheduled_run_name(key.name, time)
     while True:
         try:
