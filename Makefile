@@ -11,13 +11,16 @@ export PATH := $(CURDIR)/.venv/bin:$(TOOLS)/bin:$(PATH)
 # The tests start Python hundreds of times, and without bytecode each start costs three times as much.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo shell clean test lint unit cluster-test simulate chaos bench interop generate lock $(VENV)
+.PHONY: help demo ui shell clean test lint unit cluster-test simulate chaos bench interop generate lock $(VENV)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV) ## Start a throwaway cluster, install the operator and run four sagas
 	@$(DEMO) hack/demo.sh
+
+ui: $(VENV) ## Serve the web UI for the demo's cluster
+	@$(DEMO) hack/ui.sh
 
 shell: ## Open a shell whose kubectl, helm and saga reach the demo's cluster
 	@$(DEMO) hack/shell.sh

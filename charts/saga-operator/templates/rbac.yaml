@@ -43,22 +43,7 @@
 
 {{/* A role and its binding to the operator. Takes (list $ NAME_SUFFIX RULES NAMESPACE); no namespace means all. */}}
 {{- define "saga.grant" }}
-{{- $root := first . }}
-{{- $name := print $root.Release.Name (index . 1) }}
-{{- $kind := ternary "ClusterRole" "Role" (empty (last .)) }}
-{{- $metadata := dict "name" $name "labels" (include "saga.labels" $root | fromYaml) }}
-{{- with last . }}{{ $_ := set $metadata "namespace" . }}{{ end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata: {{- toYaml $metadata | nindent 2 }}
-rules: {{- include (index . 2) $root | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
-subjects: [{kind: ServiceAccount, name: {{ $root.Release.Name | quote }}, namespace: {{ $root.Release.Namespace | quote }}}]
+{{- include "saga.grantTo" (append . "") }}
 {{- end -}}
 
 apiVersion: v1
