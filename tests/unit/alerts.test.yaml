@@ -85,6 +85,31 @@ tests:
               summary: The saga operator is not keeping up
               description: Runs wait more than a minute for their turn. Give it more CPU, or split the namespaces among installations.
 
+  - name: an archive that is away alerts, and then one that does not catch up
+    interval: 1m
+    input_series:
+      - series: saga_archive_up{job="saga-system/saga-operator", instance="a"}
+        values: 0x3 1 0x70 1x70
+      - series: saga_archive_owed_runs{job="saga-system/saga-operator", instance="a"}
+        values: 7x146
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SagaArchiveDown}
+      - {eval_time: 70m, alertname: SagaArchiveBehind}
+      - eval_time: 11m
+        alertname: SagaArchiveDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: saga-system/saga-operator}
+            exp_annotations:
+              summary: The saga operator cannot write to its archive
+              description: Runs go on, but none can be deleted until it is stored. The operator's log says why.
+      - eval_time: 140m
+        alertname: SagaArchiveBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, job: saga-system/saga-operator}
+            exp_annotations:
+              summary: Settled runs have been waiting for the archive for an hour
+              description: The database answers, but is slow or refuses some. The operator's log says why.
+
   - name: the first event that is dropped alerts, for an hour
     interval: 1m
     input_series:

@@ -69,6 +69,20 @@ groups:
         annotations:
           summary: The saga operator is not keeping up
           description: Runs wait more than a minute for their turn. Give it more CPU, or split the namespaces among installations.
+      - alert: SagaArchiveDown
+        expr: max by (job) (saga_archive_up{SELECTOR}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The saga operator cannot write to its archive
+          description: Runs go on, but none can be deleted until it is stored. The operator's log says why.
+      - alert: SagaArchiveBehind
+        expr: max by (job) (saga_archive_owed_runs{SELECTOR}) > 0 and max by (job) (saga_archive_up{SELECTOR}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Settled runs have been waiting for the archive for an hour
+          description: The database answers, but is slow or refuses some. The operator's log says why.
       - alert: SagaOperatorMemoryHigh
         # Any process may export this metric; the second half keeps to the operator's.
         expr: >-

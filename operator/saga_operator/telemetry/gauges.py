@@ -31,6 +31,7 @@ class Gauges:
         yield GaugeMetricFamily("saga_queue_lag_seconds", "How long the oldest has been due.", queue.lag)
         yield from self._runs()
         yield from self._stored()
+        yield from self._archive()
         yield from self._brokers()
 
     def _brokers(self) -> Iterator[Metric]:
@@ -85,6 +86,14 @@ class Gauges:
         yield _family("saga_runs_awaiting_approval", "Runs that wait for approval.", ("namespace", "saga"), approvals)
         text = "Runs with a notification that has failed, and is being tried again."
         yield _family("saga_runs_notifications_failing", text, ("namespace", "saga"), failing)
+
+    def _archive(self) -> Iterator[Metric]:
+        runs = self.store.runs
+        if archived := runs.archived:
+            yield GaugeMetricFamily("saga_archive_up", "Whether the archive can be written to.", archived.up)
+        if archived and self._listed(RUNS):
+            owed = sum(archived.is_owed(run) for _, _, run in runs.all_resting())
+            yield GaugeMetricFamily("saga_archive_owed_runs", "Settled runs that wait to be archived.", owed)
 
     def _stored(self) -> Iterator[Metric]:
         runs = self.store.runs

@@ -13,6 +13,7 @@ from saga_operator.api.values import Object
 from saga_operator.executors.attempts import Answered
 from saga_operator.executors.job.driver import pods
 from saga_operator.kube.api import PODS, ApiError, annotation
+from saga_operator.kube.pod_logs import LOG_IS_GONE, holds_secret
 from saga_operator.runtime.store.store import Store
 
 _LINES = 100
@@ -20,25 +21,6 @@ _LINES = 100
 _PATIENCE = 5
 # A node that has used that time up is not asked again for this long.
 _REST = timedelta(seconds=30)
-# Any other kind of volume, such as a CSI driver's or a ServiceAccount's token, is taken to hold a Secret.
-_OPEN_VOLUMES = {
-    *("name", "emptyDir", "configMap", "downwardAPI", "clusterTrustBundle"),
-    *("persistentVolumeClaim", "ephemeral", "hostPath", "nfs", "image"),
-}
-
-
-def holds_secret(spec: Object) -> bool:
-    """`spec` is that of the pod as stored, so with all that admission added."""
-    for field in ("initContainers", "containers", "ephemeralContainers"):
-        for container in spec.get(field, ()):
-            sources = [*container.get("envFrom", ()), *(one.get("valueFrom", {}) for one in container.get("env", ()))]
-            if any("secretRef" in source or "secretKeyRef" in source for source in sources):
-                return True
-    for volume in spec.get("volumes", ()):
-        sources = (volume["projected"].get("sources") or []) if "projected" in volume else [volume]
-        if any(set(source) - _OPEN_VOLUMES for source in sources):
-            return True
-    return False
 
 
 def _logs_as_message(spec: Object) -> bool:
@@ -113,4 +95,4 @@ class Causes:
 
     async def _tail(self, namespace: str, pod: str) -> str | None:
         tail = await self._store.cluster.log(namespace, pod, names.STEP_CONTAINER, lines=_LINES)
-        return None if tail.startswith(pods.LOG_IS_GONE) else tail.decode(errors="replace")
+        return None if tail.startswith(LOG_IS_GONE) else tail.decode(errors="replace")

@@ -5,6 +5,7 @@ from saga_operator.executors.attempts import Answered, Attempt, Broken, Running,
 from saga_operator.executors.job.driver import pods
 from saga_operator.executors.job.rules.pod_layout import READER
 from saga_operator.kube.api import ApiError
+from saga_operator.kube.pod_logs import LOG_IS_GONE
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.store import Store
 
@@ -20,7 +21,7 @@ async def read_large(store: Store, run: Key, attempt: Answered, pod: Object) -> 
     except ApiError as error:
         why, wait = error.message, 0 if error.status in (400, 404) else _NODE_WAIT
     else:
-        if log.startswith(pods.LOG_IS_GONE):
+        if log.startswith(LOG_IS_GONE):
             return Broken(attempt.name, "OutputLost", "the pod's log is gone")
         if (file := pods.large_output(pod, log)) is not None:
             return pods.with_output(attempt, file)

@@ -28,7 +28,6 @@ from saga_operator.kube.api import annotation, deleting
 SUCCESS = f"{names.GROUP}/success"
 # The reader prints this line before and after the output, and leaves it as its message to say that it does.
 FRAME = "--saga-output--"
-LOG_IS_GONE = b"unable to retrieve container logs"
 
 
 def _status(pod: Object, container: str) -> Object:

@@ -51,8 +51,11 @@ async def state(store: Store, namespace: str, run: Started, *, live: bool) -> Ru
 
 def _known(store: Store, key: Key, uid: str) -> RunState:
     if resting := store.runs.resting(key):
-        if resting.uid != uid:
+        # One that is being deleted waits only for the archive.
+        if resting.uid != uid or resting.deleting:
             return RunState.GONE
+        if not store.runs.may_delete(key.namespace, resting):
+            return RunState.CLOSING
         return RunState.ABANDONED if resting.phase == Phase.FAILED else RunState.ENDED
     entry = store.runs.entry(key)
     # A run that is restored from a backup has another UID, and may still have effects to answer for.
