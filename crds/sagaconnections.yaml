@@ -520,10 +520,8 @@ spec:
                         description: A user's seed.
                     type: object
                     x-kubernetes-validations:
-                    - message: give username, token, credentials or nkey
-                      rule: '(has(self.username) ? 1 : 0) + (has(self.token) ? 1 : 0) + (has(self.credentials) ? 1 : 0) + (has(self.nkey) ? 1 : 0) == 1'
-                    - message: username and password go together
-                      rule: has(self.username) == has(self.password)
+                    - message: give password, token, credentials or nkey
+                      rule: '(has(self.password) ? 1 : 0) + (has(self.token) ? 1 : 0) + (has(self.credentials) ? 1 : 0) + (has(self.nkey) ? 1 : 0) == 1'
                     description: How to sign in.
                 required:
                 - servers

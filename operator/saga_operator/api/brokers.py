@@ -5,11 +5,12 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
-from saga_operator.api.base import Model, count_set, rules
+from saga_operator.api.base import Model, count_set, either, rules
 from saga_operator.api.bindings import Path, SecretKey
 from saga_operator.api.executors.http import ConnectionTls
 from saga_operator.api.executors.publish import Topic
 
+_NATS_SECRETS = ("password", "token", "credentials", "nkey")
 _SERVER = r"^([a-z]+://)?([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
 
 
@@ -69,13 +70,7 @@ class Broker(Model):
 
 class NatsAuth(Model):
     model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                count_set("username", "token", "credentials", "nkey") + " == 1",
-                "give username, token, credentials or nkey",
-            ),
-            ("has(self.username) == has(self.password)", "username and password go together"),
-        )
+        json_schema_extra=rules((count_set(*_NATS_SECRETS) + " == 1", f"give {either(*_NATS_SECRETS)}"))
     )
 
     username: str | SecretKey | None = None

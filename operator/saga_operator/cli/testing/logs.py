@@ -9,9 +9,9 @@ from saga_operator.api.phases import Phase
 from saga_operator.api.records import StepRecord
 from saga_operator.api.testing import Subject
 from saga_operator.api.values import clip, compact
-from saga_operator.executors.job.driver.causes import holds_secret
 from saga_operator.kube.api import PODS, ApiError
 from saga_operator.kube.client import Client
+from saga_operator.kube.pod_logs import holds_secret
 from saga_operator.sources.logs import AttemptPod, UnreadableLogError, log_lines, pod_selector
 from saga_operator.view.run import RunView
 

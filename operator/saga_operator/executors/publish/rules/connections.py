@@ -2,7 +2,7 @@
 
 import re
 
-from saga_operator.api.brokers import Attribute, Broker, Subscription
+from saga_operator.api.brokers import Attribute, Broker, Kafka, Nats, Subscription
 from saga_operator.expressions.paths import PathError, compile_path
 from saga_operator.expressions.scope import Scope
 
@@ -10,7 +10,7 @@ _SCHEMES = {"nats": ("nats", "tls"), "kafka": ("kafka",)}
 _PARTS = ("data", "headers", "key", "topic")
 
 
-def check_broker(broker: Broker, scope: Scope) -> None:
+def check_broker(broker: Nats | Kafka, scope: Scope) -> None:
     for index, (server, (_, port)) in enumerate(zip(broker.servers, broker.hosts, strict=True)):
         if server.rpartition("://")[0] not in ("", *_SCHEMES[broker.kind]) or not 0 < port < 65536:
             scope.at("servers", index).refuse(f"must be host:port, or {broker.kind}://host:port")
@@ -18,6 +18,8 @@ def check_broker(broker: Broker, scope: Scope) -> None:
         scope.at("tls").refuse("give ca or ca_secret, not both")
     if tls and bool(tls.cert_secret) != bool(tls.key_secret):
         scope.at("tls").refuse("give cert_secret and key_secret together")
+    if broker.auth and (broker.auth.username is None) != (broker.auth.password is None):
+        scope.at("auth").refuse("username and password go together")
     for index, subscription in enumerate(broker.subscribe):
         _check_subscription(broker, subscription, broker.subscribe[:index], scope.at("subscribe", index))
 
