@@ -19,6 +19,8 @@ from saga_operator.ui.rows import Row
 log = logging.getLogger(__name__)
 
 _FIRST_LIST, _AFTER_REFUSAL = 10, 5
+# However fast runs change, a page is drawn again no sooner; and the more pages are open, the later.
+_CALM, _CALM_EACH, _MOST_CALM = 0.5, 0.05, 10
 # A namespace, and one family of its runs; or with "", all that it holds.
 Topic = tuple[str, str]
 
@@ -84,6 +86,10 @@ class Cache:
     def row(self, namespace: str, name: str) -> Row | None:
         return self._rows.get(namespace, {}).get(name)
 
+    def holds(self, row: Row) -> bool:
+        own = self.row(row.run.namespace, row.run.name)
+        return own is not None and own.run.uid == row.run.uid
+
     def is_current(self, namespace: str) -> bool:
         watches = (one for one in self._watches if one.kind is RUNS and one.scope in (None, namespace))
         return all(watch.listed and not watch.trouble for watch in watches)
@@ -102,6 +108,7 @@ class Cache:
     async def changed(self, topics: Collection[Topic], version: str) -> None:
         self._listeners[changed := asyncio.Event()] = topics
         try:
+            await asyncio.sleep(max(_CALM, min(_CALM_EACH * len(self._listeners), _MOST_CALM)))
             while self.version(topics) == version:
                 await changed.wait()
                 changed.clear()

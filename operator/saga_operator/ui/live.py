@@ -9,10 +9,10 @@ from saga_operator.api.values import size
 from saga_operator.kube.api import RUNS
 from saga_operator.kube.client import Client
 from saga_operator.plan.model import Plan
+from saga_operator.sources.items import below
 from saga_operator.sources.plans import Plans
 from saga_operator.ui.cache import Cache
-from saga_operator.view.children import all_links
-from saga_operator.view.lists import Picking, item_run
+from saga_operator.view.lists import Picking
 from saga_operator.view.stored import StoredRun
 
 # Of descendants on one page. The nearest come first, and the others have their link rows.
@@ -40,15 +40,15 @@ class LiveRuns:
     async def descendants(self, root: StoredRun, picking: Picking) -> dict[str, StoredRun]:
         """By UID."""
         found: dict[str, StoredRun] = {}
-        todo, room = _below(root, 0, picking), _MOST + picking.first
+        todo, room = below(root, 0, picking), _MOST + picking.first
         while todo and room > 0:
             count = min(_AT_ONCE, room)
             batch, todo, room = todo[:count], todo[count:], room - count
-            runs = await asyncio.gather(*(self._recent(root.summary.namespace, name) for name, _, _ in batch))
-            for (_, parent_uid, depth), run in zip(batch, runs, strict=True):
-                if run and run.parent_uid == parent_uid:
+            runs = await asyncio.gather(*(self._recent(root.summary.namespace, one.name) for one in batch))
+            for wanted, run in zip(batch, runs, strict=True):
+                if run and run.parent_uid == wanted.parent.summary.uid:
                     found[run.summary.uid] = run
-                    todo += _below(run, depth, picking)
+                    todo += below(run, wanted.depth, picking)
         return found
 
     async def plans(self, namespace: str, runs: Iterable[StoredRun]) -> dict[str, Plan | None]:
@@ -62,12 +62,3 @@ class LiveRuns:
         """As the watch last saw it."""
         row = self._cache.row(namespace, name) if self._cache.is_current(namespace) else None
         return (row and self._held.get((row.run.uid, row.resource_version))) or await self.get(namespace, name)
-
-
-def _below(run: StoredRun, depth: int, picking: Picking) -> list[tuple[str, str, int]]:
-    """Each child's name, its parent's UID, and how many lists it is in."""
-    status, uid = run.status, run.summary.uid
-    if run.part != "list":
-        return [(link.name, uid, depth) for link in all_links(status) if link.uid and not link.lost]
-    indexes = picking.indexes(status, depth)
-    return [(item_run(run.spec, status, status.steps[0], index)[0], uid, depth + 1) for index in indexes]

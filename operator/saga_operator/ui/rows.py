@@ -20,7 +20,6 @@ class Row:
     parent_uid: str | None = None
     # Of a child, a branch or an item: which one it is.
     item_id: str | None = None
-    archived: bool = False
     resource_version: str = ""
 
     @classmethod
@@ -33,6 +32,10 @@ class Row:
             item_id=parent.get("item_id"),
             resource_version=obj["metadata"].get("resourceVersion", ""),
         )
+
+    @property
+    def archived(self) -> bool:
+        return self.run.archived
 
     @property
     def needs(self) -> Literal["approval", "attention"] | None:

@@ -3,13 +3,14 @@
 import heapq
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from saga_operator.api.phases import Phase
 from saga_operator.ui.errors import InvalidError
 from saga_operator.ui.rows import Row
+from saga_operator.view.source import RunFilter
 
 _OF_ONE_FAMILY = 5
 
@@ -45,6 +46,11 @@ class Attention:
     # The live runs by phase, without branches, lists and items.
     phases: Counter[Phase]
     warnings: list[str]
+
+
+def fitting(rows: Iterable[Row], wanted: RunFilter) -> Iterator[Row]:
+    named = replace(wanted, key=None)
+    return (row for row in rows if (named if row.run.name == wanted.key else wanted).fits(row.run))
 
 
 def newest(rows: Iterable[Row], before: tuple[datetime, str] | None, count: int) -> list[Row]:

@@ -13,9 +13,12 @@ from dataclasses import dataclass, field, replace
 from aiohttp import web
 from yarl import URL
 
+from saga_operator.archive.database import Database
 from saga_operator.kube.client import Client
 from saga_operator.sources.actions import caller
+from saga_operator.sources.archive import ArchiveSource
 from saga_operator.ui.cache import Cache
+from saga_operator.ui.history import History
 from saga_operator.ui.live import LiveRuns
 from saga_operator.ui.local import KeySignIn
 from saga_operator.ui.rights import Person, Right, Rights
@@ -68,8 +71,8 @@ async def for_team(client: Client, site: Site, sign_in: SignIn) -> None:
 @asynccontextmanager
 async def serving(client: Client, site: Site, sign_in: SignIn, *, team: bool) -> AsyncIterator[None]:
     cache = Cache(client, site.namespaces)
-    async with cache.running():
-        app = application(Shared(client, cache, LiveRuns(client, cache), team), sign_in)
+    async with cache.running(), _history(site.archive) as history:
+        app = application(Shared(client, cache, LiveRuns(client, cache), history, team), sign_in)
         # No access log: addresses hold one-time keys and codes. Open pages ask again when they are cut off.
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=_HEADER_LIMIT)
         await runner.setup()
@@ -78,6 +81,15 @@ async def serving(client: Client, site: Site, sign_in: SignIn, *, team: bool) ->
             yield
         finally:
             await runner.cleanup()
+
+
+@asynccontextmanager
+async def _history(dsn: str | None) -> AsyncIterator[History | None]:
+    if not dsn:
+        yield None
+        return
+    async with Database(dsn) as database:
+        yield History(ArchiveSource(database))
 
 
 async def _told_to_stop() -> None:

@@ -20,7 +20,15 @@ from saga_operator.sources import starting
 from saga_operator.sources.actions import Actions, Request, StoredAction
 from saga_operator.ui import logs, sagas, search
 from saga_operator.ui.cache import Cache, Topic
-from saga_operator.ui.errors import ConflictError, InvalidError, NotFoundError, SignedOutError
+from saga_operator.ui.errors import (
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    SignedOutError,
+    UiError,
+    UnavailableError,
+)
+from saga_operator.ui.history import History
 from saga_operator.ui.live import LiveRuns
 from saga_operator.ui.logs import Attempt, Log
 from saga_operator.ui.rights import Person, Right, Rights
@@ -34,8 +42,6 @@ from saga_operator.view.stored import StoredRun
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_ROWS, _ANSWER_WAIT, _LONGEST_WAIT = 200, 15, 25
-# However fast runs change, a page is drawn again no sooner.
-_CALM = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Shared:
     client: Client
     cache: Cache
     live: LiveRuns
+    history: History | None
     # The client's credentials are the UI's own, and people sign in. Otherwise they are the one person's.
     team: bool
 
@@ -80,16 +87,22 @@ class Viewer:
     # Lists
 
     async def namespaces(self) -> list[str]:
-        """Those in which the person may list runs. None at all means that they have no rights here."""
-        return await self._allowed(None, Right("list", None))
+        """Those that hold a run or a saga, or are served by name, and in which the person may list runs."""
+        return await self._allowed(None, Right("list", None), archived=True)
 
     async def search(self, wanted: RunFilter, *, after: str | None = None, limit: int = 50) -> Found:
+        """Live and archived runs as one. `wanted.key` may be a run's name, too."""
         with _as_invalid():
             _ = wanted.requirements
         before, limit = search.position(after), max(1, min(limit, _MOST_ROWS))
-        where = await self._allowed(wanted.namespace, Right("list", None))
+        where = await self._allowed(wanted.namespace, Right("list", None), archived=True)
         warnings = await self._cache.warnings(where, RUNS)
-        rows = search.newest((row for row in self._cache.rows(where) if wanted.fits(row.run)), before, limit + 1)
+        rows = search.newest(search.fitting(self._cache.rows(where), wanted), before, limit + 1)
+        if history := self._shared.history:
+            try:
+                rows = await history.merged(rows, wanted, where, before, limit + 1, self._cache.holds)
+            except UnavailableError as error:
+                warnings.append(f"Archived runs are missing: {error}")
         return Found(rows[:limit], search.cursor(rows[limit - 1]) if rows[limit:] else None, warnings)
 
     async def attention(self, namespace: str | None = None, *, limit: int = 50) -> Attention:
@@ -108,37 +121,57 @@ class Viewer:
         self._check(namespace, name)
         _, with_family, with_plan = await self._rights.allowed(Right("get", namespace, name), family, plan)
         live, root = self._shared.live, await self._stored(namespace, name, uid)
-        below = await live.descendants(root, picking or Picking()) if with_family else {}
-        plans = await live.plans(namespace, (root, *below.values())) if with_plan else {}
-        return OpenedRun(root.view(plans, below), Row.of(root.object), root.object)
+        if root.summary.archived and (history := self._shared.history):
+            view = await history.view(root, picking or Picking())
+            view = view if with_family else replace(view, child_runs={})
+            view = view if with_plan else _without_plans(view)
+        else:
+            below = await live.descendants(root, picking or Picking()) if with_family else {}
+            view = root.view(await live.plans(namespace, (root, *below.values())) if with_plan else {}, below)
+        return OpenedRun(view, replace(Row.of(root.object), run=root.summary), root.object)
 
     async def children(
         self, namespace: str, name: str, *, uid: str | None = None, start: int = 0, limit: int = 50
     ) -> Children:
         """Its own children that still exist. A `for_each`'s items are the children of its list's run."""
         await self._allowed(namespace, Right("list", None))
-        parent = (await self._stored(namespace, name, uid)).summary.uid
+        parent, start, limit = await self._stored(namespace, name, uid), max(0, start), max(1, min(limit, _MOST_ROWS))
+        if parent.summary.archived and (history := self._shared.history):
+            return Children(*await history.children(parent, start, limit))
         await self._cache.warnings([namespace], RUNS)
-        rows = [row for row in self._cache.rows([namespace]) if row.parent_uid == parent]
+        rows = [row for row in self._cache.rows([namespace]) if row.parent_uid == parent.summary.uid]
         rows.sort(
             key=lambda row: (int(row.item_id or 0) if row.run.part == "item" else 0, row.run.created, row.run.name)
         )
-        return Children(rows[max(0, start) :][: min(limit, _MOST_ROWS)], len(rows))
+        return Children(rows[start:][:limit], len(rows))
 
     async def may_read_logs(self, namespace: str) -> bool:
         return await self._rights.may(_logs(namespace))
 
     async def attempts(self, namespace: str, name: str, *, uid: str | None = None) -> list[Attempt]:
-        """The run's own attempts that have a log, oldest first."""
-        run = await self._stored(namespace, name, uid, _logs(namespace))
-        return await logs.attempts(self._shared.client, namespace, run.summary.uid)
+        """The run's own attempts that have a log, as they ran. While the archive is away, only those with a pod."""
+        return (await self._attempts(namespace, name, uid))[0]
 
     async def log(self, namespace: str, name: str, attempt: str, *, uid: str | None = None, lines: int = 500) -> Log:
         """Its last lines. To follow it, ask again until `attempt.ended`."""
-        for one in await self.attempts(namespace, name, uid=uid):
+        found, trouble = await self._attempts(namespace, name, uid)
+        lines = max(1, min(lines, logs.MOST_LINES))
+        for one in found:
+            if one.id == attempt and one.archived and (history := self._shared.history):
+                return await history.log(namespace, one, lines)
             if one.id == attempt:
-                return await logs.tail(self._shared.client, namespace, one, max(1, min(lines, logs.MOST_LINES)))
-        raise NotFoundError(f"run {name} has no such log; its pod may have been removed")
+                return await logs.tail(self._shared.client, namespace, one, lines)
+        raise trouble or NotFoundError(f"run {name} has no such log; its pod may have been removed")
+
+    async def _attempts(self, namespace: str, name: str, uid: str | None) -> tuple[list[Attempt], UiError | None]:
+        run, trouble = await self._stored(namespace, name, uid, _logs(namespace)), None
+        found = await logs.attempts(self._shared.client, namespace, run.summary.uid)
+        if history := self._shared.history:
+            try:
+                found = [*await history.attempts(namespace, run.summary.uid), *found]
+            except UnavailableError as error:
+                trouble = error
+        return logs.in_order({one.id: one for one in found}.values(), run.status), trouble
 
     # Actions
 
@@ -156,6 +189,8 @@ class Viewer:
             raise InvalidError(f"there is no action {request.action[:40]!r}")
         needed = Right(request.action, namespace, name), Right("create", namespace, kind=ACTIONS)
         run = (await self._stored(namespace, name, None, *needed)).summary
+        if run.archived:
+            raise ConflictError(f"{name} is in the archive, and no longer in the cluster; nothing was done")
         if run.uid != uid:
             raise ConflictError(f"{name} is now another run than the page showed; nothing was done")
         actions = Actions(self._shared.client, namespace, self.person.name)
@@ -217,7 +252,6 @@ class Viewer:
         topics = await self._topics(namespace, name)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(timeout, _LONGEST_WAIT)):
-                await asyncio.sleep(_CALM)
                 await self._cache.changed(topics, version)
         self._rights.forget()
         if not self._signed_in():
@@ -238,13 +272,17 @@ class Viewer:
         if not self._cache.serves(namespace):
             raise NotFoundError(f"namespace {namespace} is not served here")
 
-    async def _allowed(self, namespace: str | None, right: Right) -> list[str]:
+    async def _allowed(self, namespace: str | None, right: Right, *, archived: bool = False) -> list[str]:
         """The namespaces in which the person has the right. In one that is named, they must."""
         if namespace:
             self._check(namespace)
             await self._rights.require(replace(right, namespace=namespace))
             return [namespace]
-        known = sorted(await self._cache.namespaces())
+        held = await self._cache.namespaces()
+        if archived and (history := self._shared.history):
+            with suppress(UnavailableError):
+                held.update(filter(self._cache.serves, await history.namespaces()))
+        known = sorted(held)
         if await self._rights.may(right):
             return known
         answers = await self._rights.allowed(*(replace(right, namespace=one) for one in known))
@@ -256,6 +294,8 @@ class Viewer:
         found = await self._shared.live.get(namespace, name)
         if found and uid in (None, found.summary.uid):
             return found
+        if (history := self._shared.history) and (found := await history.stored(namespace, name, uid)):
+            return found
         raise NoSuchRunError(namespace, name)
 
 
@@ -265,6 +305,10 @@ VIEWER = web.RequestKey("viewer", Viewer)
 def viewer_of(request: web.Request) -> Viewer:
     """Every request that reaches a page has one. An error page may have none: `request.get(VIEWER)`."""
     return request[VIEWER]
+
+
+def _without_plans(run: RunView) -> RunView:
+    return replace(run, plan=None, child_runs={uid: _without_plans(child) for uid, child in run.child_runs.items()})
 
 
 def _logs(namespace: str) -> Right:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from yarl import URL
 
-    from saga_operator.ui.serve import Site
     from saga_operator.ui.sign_in import SignIn
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -39,6 +38,7 @@ _LISTEN = "HOST:PORT, or fd:N for an open socket. Default: a free port of 127.0.
 )
 @click.option("--kubeconfig", type=click.Path(), help="Default: $KUBECONFIG or ~/.kube/config.")
 @click.option("--context", shell_complete=completion.contexts, help="The kubeconfig context to use.")
+@click.option("--archive", envvar="SAGA_ARCHIVE", metavar="DSN", help="Show its runs too. Default: $SAGA_ARCHIVE.")
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM chain, which is read again when it changes.")
 @click.option("--tls-key", type=_FILE, help="The certificate's key.")
 @click.option("--oidc-issuer", metavar="URL", help=f"Serve a team, who sign in here. Needs --url and ${_SESSION_KEY}.")
@@ -56,6 +56,7 @@ def command(
     namespaces: tuple[str, ...],
     kubeconfig: str | None,
     context: str | None,
+    archive: str | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     oidc_issuer: str | None,
@@ -77,7 +78,9 @@ def command(
 
     if bool(oidc_issuer) != bool(oidc_client_id) or (oidc_issuer and not (url and listen)):
         raise click.UsageError("for a team, give all of --oidc-issuer, --oidc-client-id, --url and --listen")
-    site, team = _site(listen, url, namespaces, _tls(tls_cert, tls_key), for_team=bool(oidc_issuer)), None
+    tls, team = _tls(tls_cert, tls_key), None
+    listener, origin = _place(listen, url, for_team=bool(oidc_issuer))
+    site = serve.Site(listener, origin.with_scheme("https") if tls else origin, namespaces, tls, archive)
     if oidc_issuer and oidc_client_id:
         _address("--oidc-issuer", oidc_issuer)
         team = _team(site.origin, oidc_issuer, oidc_client_id, oidc_scope, oidc_ca, session_lifetime, naming)
@@ -100,12 +103,10 @@ def _show(address: "URL") -> None:
     click.echo(address)
 
 
-def _site(
-    listen: str | None, url: str | None, namespaces: tuple[str, ...], tls: "ssl.SSLContext | None", *, for_team: bool
-) -> "Site":
+def _place(listen: str | None, url: str | None, *, for_team: bool) -> "tuple[socket.socket, URL]":
     from yarl import URL
 
-    from saga_operator.ui.serve import Site, private_origin
+    from saga_operator.ui.serve import private_origin
 
     listener = _listener(listen or "127.0.0.1:0")
     host, port = listener.getsockname()[:2]
@@ -119,7 +120,7 @@ def _site(
         origin = URL.build(scheme="http", host="localhost" if listen.startswith("localhost:") else host, port=port)
     else:
         origin = private_origin(port)
-    return Site(listener, (origin.with_scheme("https") if tls else origin).origin(), namespaces, tls)
+    return listener, origin.origin()
 
 
 def _listener(address: str) -> "socket.socket":
