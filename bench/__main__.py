@@ -5,7 +5,7 @@ import asyncio
 import statistics
 from collections import defaultdict
 
-from bench import calls, commands, jobs, lists, objects, release, rollouts, scale
+from bench import calls, commands, jobs, lists, objects, release, rollouts, scale, undos
 from bench.stage import staged
 from tests.support.lab import prepare_cluster
 
@@ -18,6 +18,7 @@ PARTS = {
     "branches": jobs.branches,
     "kubernetes": objects.measure,
     "release": release.measure,
+    "saga-test": undos.measure,
     "growth": scale.growth,
     "kubernetes-growth": objects.growth,
     **{f"list-{parallelism}": lists.growth(parallelism) for parallelism in (1, 16, 256)},

@@ -49,9 +49,11 @@ spec:
               retry: {attempts: 10}
               compensation: {none: "it only fills and constrains the new column, which the undo of expand drops"}
 
-    # Both columns work now. Approve once no running code uses the old one; reject, or say nothing, to go back.
     - id: old-column-unused
       kind: approval
+      prompt: >-
+        Drop orders.total in $[[ size(input.tenants) ]] databases, for good? Both columns work now.
+        Approve once no running code uses the old one; reject, or say nothing, to go back.
       timeout: 3d
       pivot: true
 

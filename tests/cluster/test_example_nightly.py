@@ -5,6 +5,7 @@ import pytest
 from saga_operator.kube.api import SAGAS
 from tests.support.examples import EXAMPLES
 from tests.support.lab import eventually
+from tests.support.shelf import all_cases, example_test
 
 ACCOUNTS = [f"account-{number}" for number in range(100)]
 
@@ -32,3 +33,19 @@ def test_a_night_stands_or_is_taken_back(new_lab, closed, phase):
 
     assert (status["phase"], invoices) == (phase, set(ACCOUNTS) - set(closed) if phase == "COMPLETED" else set())
     assert phase != "COMPLETED" or [one["item"] for one in status["output"]["invoices"]["failures"]] == closed
+
+
+def test_its_undo_passes_saga_test(new_lab):
+    lab, invoices = new_lab(), set()
+
+    def billing(call):
+        if call.method == "GET":
+            return 200, sorted(invoices) if call.name == "invoices" else ACCOUNTS
+        known = call.name in invoices
+        (invoices.add if call.method == "PUT" else invoices.discard)(call.name)
+        return (200, {}) if call.method == "PUT" else (204 if known else 404, b"")
+
+    lab.ledger.answer(None, billing)
+    lab.expose("billing", lab.ledger.port)
+    done = example_test(lab, "nightly", of=f"http://{lab.ledger.host}:{lab.ledger.port}")
+    assert done.passed == all_cases("invoice") and lab.list(SAGAS) == []

@@ -126,7 +126,7 @@ def test_a_flaw_in_a_child_ends_the_test_and_the_printed_command_repeats_it(lab,
     done = saga_test(lab, *words, "--step", "deploy", code=1)
     assert done.bad == [("region/deploy", "undone-twice")]
     lines = done.out.splitlines()
-    command = shlex.split(lines[lines.index("  To repeat it:") + 1])
+    command = shlex.split(lines[lines.index("  to repeat it:") + 1])
     again = sh(*SAGA, *command[1:], check=False)
     assert again.returncode == 1 and "\n1 failed in " in again.stdout and "no such row" in again.stdout
     eventually(lambda: not leftovers(lab), lambda: leftovers(lab))
@@ -170,7 +170,7 @@ def test_a_step_that_the_probe_does_not_see_has_not_passed(lab, shelf):
 def test_a_bad_probe_is_an_error(lab, shelf, probe, said):
     before, file = list(shelf.lines), write(lab, definition(shelf.step("a")))
     done = saga_test(lab, file, "--probe", probe.format(file=shelf.file), "--probe-timeout", "2s", code=1)
-    assert len(done.outcome("error")) == len(done.bad) == 1 and not done.passed and said in done.out.lower()
+    assert len(done.outcome("error")) == len(done.bad) == 1 and not done.passed and said in done.out
     assert shelf.lines == before and not own_runs(lab)
 
 
@@ -290,14 +290,14 @@ def test_an_interrupt_undoes_the_run_under_way(lab, shelf, number):
 def test_a_case_whose_operator_is_replaced_is_undone_and_is_an_error(lab, shelf):
     before, flag = list(shelf.lines), lab.folder / unique("flag")
     stay = f"touch {flag}; until [ -e {flag}.go ]; do sleep 0.1; done"
-    probe = f"{shelf.probe}; if grep -q ^item {shelf.file}; then {stay}; fi"
+    probe = f"{shelf.probe}; if grep -q ^left {shelf.file}; then {stay}; fi"
     command = [*SAGA, "test", "-n", lab.namespace, *every_shape(shelf), "--probe", probe, "--step", "item"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         eventually(flag.exists)
         lab.operator.kill()
         lab.operator.start()
         flag.with_suffix(".go").touch()
-        assert process.wait(120) == 1 and "The operator was replaced meanwhile" in process.stdout.read()
+        assert process.wait(120) == 1 and "the operator was replaced meanwhile" in process.stdout.read()
     assert shelf.lines == before and not lab.ledger.calls(name="put/turn0")
 
 

@@ -7,6 +7,7 @@ import pytest
 from saga_operator.kube.api import RUNS
 from tests.support.examples import EXAMPLES, load_image, saga
 from tests.support.lab import eventually
+from tests.support.shelf import all_cases, definition, example_test, saga_test, write
 
 EXAMPLE = EXAMPLES / "tenant-migration"
 TENANTS = ("acme", "birch", "cedar", "delta")
@@ -94,7 +95,7 @@ def test_an_approved_release_migrates_every_database_and_loses_no_write(db):
     second = release(lab, "acme")
     lab.until(second, reason="WaitingForLock")
 
-    saga(lab, "approve", "release")
+    assert "Drop orders.total in 4 databases" in saga(lab, "approve", "release").stdout
     assert lab.end("release", PATIENCE)["phase"] == "COMPLETED"
     # The second run finds the change made, and must not undo what is not its own.
     assert "another run has already made this change" in lab.end(second, PATIENCE)["message"]
@@ -161,3 +162,25 @@ def test_every_script_may_run_twice_and_an_undo_touches_only_its_own_work(db):
 
     db.sql("acme", "ALTER TABLE schema_changes RENAME TO elsewhere")
     assert db.migrate("expand")[0] == 1, "an error that is no rejection must be retried"
+
+
+def test_its_undo_passes_saga_test_and_one_that_forgets_an_index_does_not(db):
+    lab, words = db.lab, ("-i", 'tenants:=["acme"]')
+    done = example_test(lab, "tenant-migration", *words, of="acme")
+    assert done.passed == all_cases("expand")
+    assert done.outcome("skipped") == [("backfill", "is not tried"), ("contract", "is not tried")]
+
+    def psql(sql):
+        return {
+            "job": {
+                "image": "localhost/tenant-migration:dev",
+                "env_from_secret": "tenant-db-acme",
+                "command": ["psql", "-c", sql],
+            }
+        }
+
+    up = psql("ALTER TABLE orders ADD IF NOT EXISTS note text; CREATE INDEX IF NOT EXISTS by_total ON orders (total)")
+    step = {"id": "note", **up, "compensation": psql("ALTER TABLE orders DROP IF EXISTS note")}
+    done = saga_test(lab, write(lab, definition(step)), "--probe", f"{EXAMPLE}/probe.sh acme", code=1)
+    assert done.outcome("failure") == done.bad == [("note", "succeeds")]
+    assert "+CREATE INDEX by_total ON public.orders" in done.out and "the pod holds a Secret" in done.out

@@ -4,6 +4,7 @@ A lost answer costs half a minute of waiting, so a test's cases run side by side
 """
 
 import json
+import os
 import threading
 from base64 import b64decode, b64encode
 
@@ -14,6 +15,7 @@ from tests.support import programs
 from tests.support.examples import EXAMPLES, saga
 from tests.support.lab import eventually, unique
 from tests.support.servers import expose
+from tests.support.shelf import all_cases, example_test
 
 EXAMPLE = EXAMPLES / "tenant-provisioning"
 STEPS = ("user", "repository", "mount", "store")
@@ -182,3 +184,12 @@ def test_the_operator_is_killed_when_each_create_and_each_delete_has_just_been_d
     for tenant in removing:
         world.end(tenant, "COMPENSATED")
         assert world.held(tenant) == NOTHING
+
+
+def test_its_undos_pass_saga_test(world):
+    tenant, gitea, vault = unique("tested"), world.gitea, world.vault
+    env = {"GITEA_URL": gitea.url, "GITEA_TOKEN": gitea.authorization.split()[1]}
+    env |= {"VAULT_ADDR": vault.url, "VAULT_TOKEN": vault.authorization.split()[1]}
+    words = ("-i", f"tenant={tenant}", "-i", f"email={tenant}@example.com", "--strict")
+    done = example_test(world.lab, "tenant-provisioning", *words, of=tenant, env=os.environ | env)
+    assert done.passed == all_cases(*NOTHING) and world.held(tenant) == NOTHING

@@ -13,6 +13,7 @@ from tests.support.examples import EXAMPLES, saga
 from tests.support.lab import HOST, eventually
 from tests.support.programs import Api, free_port, program, running
 from tests.support.servers import expose
+from tests.support.shelf import all_cases, example_test
 
 EXAMPLE = EXAMPLES / "agent-plan"
 CODE = "# TODO: greet\nprint('hello')\n"
@@ -111,3 +112,11 @@ def test_the_server_s_event_stream_is_read(lab, sandboxes):
     )
     counted = output(lab.end(lab.start(lab.saga(*steps))), "count")
     assert counted["type"].startswith("text/event-stream") and counted["structured"] == {"result": "2 lines"}
+
+
+def test_its_undos_pass_saga_test(lab, sandboxes):
+    words = ("--saga", "review-check", "-i", "check=lines", "-i", f"code={CODE}", "--strict")
+    done = example_test(lab, "agent-plan", *words, of=sandboxes)
+    assert done.passed == all_cases("sandbox", "check")
+    words = ("-i", "request=Count the lines.", "-i", f"code={CODE}", "--case", "whole-run")
+    assert example_test(lab, "agent-plan", *words, of=sandboxes).passed == [("", "whole-run")]

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from saga_operator.api import names
 from saga_operator.kube.api import SAGAS
 from saga_operator.plan.cases import WORDS
+from tests.support.examples import EXAMPLES
 from tests.support.lab import SAGA, sh, unique
 
 CASES = {words: fault for fault, words in WORDS.items()} | {"succeeds": "succeeds", "every step succeeds": "whole-run"}
@@ -126,3 +127,9 @@ def saga_test(lab, *words, code=0, **options):
 
 def all_cases(*steps):
     return [*((step, case) for step in steps for case in EVERY), ("", "whole-run")]
+
+
+def example_test(lab, example, *words, of="", **options):
+    """With the example's own probe, whose arguments are `of`."""
+    for_tests(lab)
+    return saga_test(lab, EXAMPLES / example, "--probe", f"{EXAMPLES / example}/probe.sh {of}", *words, **options)

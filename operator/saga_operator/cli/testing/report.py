@@ -71,13 +71,13 @@ class Report:
 
     def explanation(self, result: Result) -> Iterator[Text]:
         for finding in result.findings:
-            yield line("  ", finding.message[:1].upper() + finding.message[1:], ":" * bool(finding.details))
+            yield line("  ", finding.message, ":" * bool(finding.details))
             yield from (line("    ", (one, _DIFF.get(one[:1], ""))) for one in finding.details)
         if result.log:
-            yield line("  Its commands:")
+            yield line("  its commands:")
             yield from (line("    ", (one, "dim")) for one in result.log)
         if not result.own:
-            yield line("  To repeat it:")
+            yield line("  to repeat it:")
             yield line("    ", self.repeat(result))
 
     def end(self, *, probed: bool) -> None:

@@ -70,7 +70,8 @@ class Suite:
         """That step, or else the next. None once there is no other, which makes that run a case of its own."""
         result, subject = await self._case(name, "none", passed)
         if result.is_bad:
-            raise StopError(f"{result.step or 'the saga'} must be mended first")
+            is_own = result.step and result.outcome == "failed"
+            raise StopError(f"{result.step} must be mended first" if is_own else "the last case did not pass")
         for fault in subject.faults[1:] if subject else ():
             await self._case(result.step, fault, passed)
         return result.step

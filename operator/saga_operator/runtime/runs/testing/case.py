@@ -110,6 +110,8 @@ class Case:
             decision = await self._plain(ask) if self.over != was_over and struck is decision else struck
         if self._holds(ask, decision):
             return None
+        if decision.state.phase == Phase.COMPLETED and ask.run == self.root:
+            ask.strikes |= self.progress.subject is None and self.test.step is None
         if self._record(ask, decision.state) and not (self.progress.struck or self.over):
             unsent = faults.without_effect(decision) if self.test.fault == "never-happened" else None
             ask.strikes |= unsent is not None
