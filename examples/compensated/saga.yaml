@@ -3,6 +3,7 @@
 #
 #   kubectl apply -f examples/compensated
 #   saga run trip --input city=Lisbon --input price:=1200 --watch
+#   saga test examples/compensated --input city=Lisbon --input price:=900 --probe examples/compensated/probe.sh
 apiVersion: sagaoperator.dev/v1alpha1
 kind: SagaDefinition
 metadata:

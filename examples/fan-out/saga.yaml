@@ -3,6 +3,7 @@
 #
 #   kubectl apply -f examples/fan-out
 #   saga run rollout --input release=v2 --watch
+#   saga test examples/fan-out --input release=v2 --probe examples/fan-out/probe.sh
 apiVersion: sagaoperator.dev/v1alpha1
 kind: SagaDefinition
 metadata:

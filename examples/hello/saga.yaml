@@ -2,6 +2,7 @@
 #
 #   kubectl apply -f examples/hello
 #   saga run hello --input name=Ada --watch
+#   saga test examples/hello --input name=Ada --probe examples/hello/probe.sh
 apiVersion: sagaoperator.dev/v1alpha1
 kind: SagaDefinition
 metadata:

@@ -45,7 +45,7 @@ class Result:
     def words(self) -> str:
         if self.own or self.outcome == "skipped":
             return self.own or "is not tried"
-        return WORDS[self.fault] if self.step else "every step succeeds"
+        return WORDS[self.fault] if self.step else "succeeds as far as it is tried"
 
     @property
     def is_bad(self) -> bool:
