@@ -13,7 +13,10 @@ from saga_operator.plan.cases import WORDS
 from tests.support.examples import EXAMPLES
 from tests.support.lab import SAGA, sh, unique
 
-CASES = {words: fault for fault, words in WORDS.items()} | {"succeeds": "succeeds", "succeeds as far as it is tried": "whole-run"}
+CASES = {words: fault for fault, words in WORDS.items()} | {
+    "succeeds": "succeeds",
+    "succeeds as far as it is tried": "whole-run",
+}
 EVERY = [case for case in CASES.values() if case != "whole-run"]
 
 
