@@ -1,5 +1,6 @@
 -- What archive/writing.py would store of many runs. Each namespace has 5 sagas of its own, and the oldest fifth of the
 -- runs are of the saga `retired`. One in 13 is COMPENSATED, and one in 1009 FAILED. Each customer has 10 runs.
+-- Their tiers are gold, silver and free, but for one in 997, which is trial.
 set work_mem = '256MB';
 set maintenance_work_mem = '256MB';
 set jit = off;
@@ -18,7 +19,7 @@ with given as materialized (
         md5(n::text) as trace,
         :'first'::timestamptz + n * interval '1 second' as created,
         'c-' || n / 10 as customer,
-        (array['gold', 'silver', 'free'])[1 + n % 3] as tier
+        case when n % 997 = 0 then 'trial' else (array['gold', 'silver', 'free'])[1 + n % 3] end as tier
     from generate_series(0, :count - 1) as n, (select :'namespaces'::text[] as namespaces) as chosen
 ), written as materialized (
     select *, format(
@@ -43,7 +44,14 @@ select
 from written;
 
 insert into saga_groups
-select distinct group_id, namespace, saga, phase, false, '{customer,env,tier,trace-id}'::text[], terms[:2] from saga_runs;
+select distinct group_id, namespace, saga, phase, false, '{customer,env,tier,trace-id}'::text[] from saga_runs;
+insert into saga_label_values
+select group_id, label, term from (
+    select *, row_number() over (partition by group_id, label) as number from (
+        select distinct group_id, label, terms[place] as term
+        from saga_runs, (values ('env', 2), ('trace-id', 5), ('customer', 6), ('tier', 7)) as labels (label, place)
+    ) as each_value
+) as numbered where number <= 9;
 
 -- An index is made much faster than it is added to.
 alter table saga_terms drop constraint saga_terms_pkey;

@@ -24,8 +24,10 @@ def sql(dsn, text):
     return [tuple(line.split("|")) for line in out.splitlines()]
 
 
-def dump(dsn):
-    return sh(tool("pg_dump"), "--no-owner", dsn).stdout
+def dump(dsn, *options):
+    """Without comments, and without the commands that only some versions of psql know."""
+    lines = sh(tool("pg_dump"), "--no-owner", *options, dsn).stdout.split("\n")
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith(("--", "\\restrict", "\\unrestrict")))
 
 
 class Postgres:

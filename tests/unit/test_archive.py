@@ -20,10 +20,12 @@ from saga_operator.archive.writing import StepLog
 from saga_operator.view.source import NoSuchRunError, RunFilter, SourceError
 from saga_operator.view.stored import StoredRun
 from tests.support.archives import FIRST, NAMESPACES, fill, read, settled, store, within
-from tests.support.postgres import postgres, sql
+from tests.support.lab import ROOT
+from tests.support.postgres import dump, postgres, sql
 
 # The long form is 1000000.
 MANY = int(os.environ.get("ARCHIVED_RUNS", 10_000))
+DUMPS = sorted(ROOT.glob("tests/stored/archive-*.sql"))
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +95,36 @@ def test_a_reader_makes_no_tables(dsn):
     assert sql(dsn, "select tablename from pg_tables where schemaname = 'public'") == []
 
 
+@pytest.mark.parametrize("file", DUMPS, ids=lambda file: file.stem)
+def test_what_a_release_stored_is_migrated_found_and_opened(server, dsn, file):
+    sql(dsn, file.read_text())
+    migrate(dsn)
+    migrate(fresh := server.database())
+    assert dump(dsn, "--schema-only") == dump(fresh, "--schema-only"), "a migration that was released has changed"
+
+    async def check(source):
+        runs = [run async for run in source.each(RunFilter())]
+        assert [(str(len(runs)),)] == sql(dsn, "select count(*) from saga_runs")
+        children, logs = 0, []
+        for run in (one.summary for one in runs):
+            labels = ",".join(f"{name}={value}" for name, value in run.labels.items())
+            for wanted in ({"key": run.key}, {"key": run.saga_id}, {"trace_id": run.trace_id}, {"labels": labels}):
+                assert run in await source.search(RunFilter(run.namespace, run.saga, {run.phase}, **wanted))
+            view = await source.run(run.namespace, run.name)
+            assert view.plan and view.steps and view.summary == run
+            children += len(view.child_runs)
+            logs += [
+                await source.log(run.namespace, one.pod.uid) for one in await source.logs(run.namespace, [run.uid])
+            ]
+        assert children >= 2 and logs == [b"a\0\xff\n"]
+
+    read(dsn, check)
+
+
+def test_every_version_has_a_recording():
+    assert [file.stem for file in DUMPS] == [f"archive-{number + 1}" for number in range(len(schema.MIGRATIONS))]
+
+
 # Connecting
 
 
@@ -128,6 +160,28 @@ def test_it_connects_again_after_an_outage(server, dsn):
         await database.migrate()
 
     within(dsn, work)
+
+
+def test_a_database_that_does_not_answer_is_given_up_on(dsn, monkeypatch):
+    monkeypatch.setattr("saga_operator.archive.database._TO_ANSWER", 2)
+
+    async def work(database):
+        await database.migrate()
+        async with database.transaction() as session:
+            await session.execute("lock table saga_archive")
+            with pytest.raises(ArchiveError, match="no answer in time"):
+                await database.migrate()
+        await database.migrate()
+
+    within(dsn, work)
+
+
+def test_one_that_can_only_be_read_does_for_a_reader_and_not_for_an_operator(dsn):
+    store(dsn, settled("a"))
+    standby = f"{dsn}?default_transaction_read_only=on"
+    assert names_of(standby, RunFilter()) == ["a"]
+    with pytest.raises(ArchiveError, match="read-only"):
+        migrate(standby)
 
 
 def test_without_asyncpg_it_says_what_to_install(monkeypatch):
@@ -177,13 +231,27 @@ def test_a_name_that_was_used_again_gives_the_last_run_and_a_uid_any(dsn):
 
 # Searching
 
-SELECTORS = (None, "a=1", "a!=1", "a", "!a", "a in (1,2),b=1", "a notin (1,2),b!=2", "a=1,a=2", "c=1", "c!=1", "d=1")
+SELECTORS = (
+    None,
+    "a=1",
+    "a!=1",
+    "a",
+    "!a",
+    "a in (1,2),b=1",
+    "a notin (1,2),b!=2",
+    "a=1,a=2",
+    "c=1",
+    "c!=1",
+    "d=1",
+    "d!=1,b!=3",
+    "e=1",
+)
 
 
 def test_pages_hold_just_the_runs_that_fit_in_order(dsn):
     draw, runs = random.Random(1), []
     for number in range(200):
-        labels = {name: draw.choice("123") for name in "ab" if draw.random() < 0.7} | {"c": "1"}
+        labels = {name: draw.choice("123") for name in "ab" if draw.random() < 0.7} | {"c": "1", "d": str(number % 40)}
         choices = map(draw.choice, (("n1", "n2", "n3"), ("s1", "s2"), ("COMPLETED", "COMPENSATED")))
         runs.append(settled(f"r{number}", *choices, draw.randrange(30), labels, draw.choice((None, "k", "s1:k", "r7"))))
         if number % 5 == 0:
@@ -210,6 +278,12 @@ def test_pages_hold_just_the_runs_that_fit_in_order(dsn):
             await source.search(RunFilter(labels="a>1"))
 
     read(dsn, check)
+
+
+def test_a_selector_of_too_many_parts_is_refused(dsn):
+    store(dsn)
+    with pytest.raises(SourceError, match="at most 16 requirements"):
+        names_of(dsn, RunFilter(labels=",".join(["a"] * 17)))
 
 
 @pytest.fixture(scope="module")
@@ -249,6 +323,7 @@ SEARCHES = {
     "a common label": (RunFilter(labels="tier=gold", saga="retired"), 10),
     "a rare label": (RunFilter(labels="env=prod,customer=c-7"), 10),
     "not a label that all have": (RunFilter(labels="env!=prod"), 0),
+    "not the common values": (RunFilter(labels="env=prod,tier notin (gold,silver,free)"), 10),
     "without a label that all have": (RunFilter(labels="!customer"), 0),
     "a key": (RunFilter(key="run-7"), 1),
     "a saga ID": (RunFilter(key="retired:run-7"), 1),

@@ -35,9 +35,10 @@ MIGRATIONS = [
         saga text not null,
         phase text not null,
         is_part boolean not null,
-        label_names text[] not null,
-        shared_terms bigint[] not null
+        label_names text[] not null
     );
+
+    create table saga_label_values (group_id bigint, name text, term bigint, primary key (group_id, name, term));
 
     create table saga_terms (
         term bigint,
@@ -90,6 +91,8 @@ async def migrate(session: "Session") -> None:
     version = await session.fetchval("select version from saga_archive") if exists else 0
     _refuse_newer(version)
     if version == len(MIGRATIONS):
+        # A standby, or a user who may only read, fails here.
+        await session.execute("delete from saga_terms where false")
         return
     if exists:
         await session.execute("lock table saga_archive")

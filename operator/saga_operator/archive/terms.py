@@ -1,7 +1,8 @@
 """What runs are searched by. The hashes are stored, so they never change.
 
 Runs that are alike in namespace, saga, phase and the names of their labels form a group. Whatever else a run can be
-found by is a term. One index holds, for each term and group, the runs in order of time.
+found by is a term. One index holds, for each term and group, the runs in order of time. Of a label that
+has few values in a group, all are listed, so that "not this one" can be searched for as "one of those".
 """
 
 from saga_operator.api import names
@@ -14,6 +15,8 @@ def _hashed(*parts: object) -> int:
 
 # Every run has this one.
 ANY = 0
+# Of one label in one group. If more than this are listed, there may be any number.
+FEW = 8
 
 
 def label(name: str, value: str) -> int:

@@ -23,11 +23,12 @@ set (phase, changed, resource_version, group_id, terms, listed, object) = ($5, $
 """
 _TERMS = """
 with filed as (insert into saga_terms select unnest($1::bigint[]), $2, $3, $4 on conflict do nothing)
-insert into saga_groups values ($2, $5, $6, $7, $8, $9, $1) on conflict do nothing
+insert into saga_groups values ($2, $5, $6, $7, $8, $9) on conflict do nothing
 """
-_SHARED = """
-update saga_groups set shared_terms = array(select unnest(shared_terms) intersect select unnest($1::bigint[]))
-where id = $2 and not shared_terms <@ $1
+_VALUES = f"""
+insert into saga_label_values select $1, name, term from unnest($2::text[], $3::bigint[]) as own (name, term)
+where (select count(*) from saga_label_values where group_id = $1 and name = own.name) <= {terms.FEW}
+order by name on conflict do nothing
 """
 
 
@@ -72,7 +73,7 @@ async def store_run(session: Session, obj: Object) -> None:
     await session.execute(_RUN, *columns, group, own, _text(_listed(found)), _text(found))
     alike = run.namespace, run.saga, run.phase, run.part is not None, sorted(run.labels)
     await session.execute(_TERMS, own, group, run.created, run.uid, *alike)
-    await session.execute(_SHARED, own, group)
+    await session.execute(_VALUES, group, list(run.labels), [terms.label(*one) for one in run.labels.items()])
 
 
 async def store_plans(session: Session, namespace: str, frozen: Mapping[str, str]) -> None:

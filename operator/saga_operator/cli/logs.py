@@ -1,12 +1,13 @@
 """Prints the logs of a run's Jobs, in the order that they ran."""
 
 import asyncio
+import io
 import math
 import sys
 from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -22,13 +23,19 @@ from saga_operator.sources.following import FollowedRun
 from saga_operator.sources.live_copy import LiveCopy
 from saga_operator.sources.logs import AttemptPod, UnreadableLogError, log_lines, pod_selector
 from saga_operator.view.run import RunView
+from saga_operator.view.source import SourceError
 from saga_operator.view.steps import UNDER_WAY, step_name
+
+if TYPE_CHECKING:
+    from saga_operator.sources.archive import ArchivedLog, ArchiveSource
 
 
 class Log(NamedTuple):
     order: tuple[object, ...]
     label: str
     pod: AttemptPod
+    # Once the pod is gone.
+    archived: "ArchivedLog | None"
 
 
 @dataclass
@@ -41,7 +48,9 @@ class Logs:
     children: bool
     raw: bool
     item: tuple[int, ...] = ()
+    archive: "ArchiveSource | None" = None
     incomplete: bool = False
+    _archived: "list[ArchivedLog]" = field(default_factory=list)
     # By the pod's UID, and by the run's.
     _copies: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     _newest: dict[str, asyncio.Task[None]] = field(default_factory=dict)
@@ -61,6 +70,8 @@ class Logs:
             await self.run.read()
             if self._without_pods():
                 return await self.print()
+            if self.archive:
+                self._begin(await self._pods(), changed)
             changes = watch.warning_of_outages(self.run.changes(changed))
             pods = LiveCopy(self.session.client, PODS, self.session.namespace, changed)
             async with aclosing(pods), aclosing(changes):
@@ -102,12 +113,24 @@ class Logs:
                 output.warn(f"left out {unread:,} items of {'/'.join(items) or run.name}; --item picks one")
 
     async def _pods(self) -> list[Object]:
-        runs = self._runs()
-        return await self.session.client.list(PODS, self.session.namespace, labels=pod_selector(runs)) if runs else []
+        """It reads what the archive has, too."""
+        runs, namespace = self._runs(), self.session.namespace
+        live = runs and not self.run.root.archived
+        pods = await self.session.client.list(PODS, namespace, labels=pod_selector(runs)) if live else []
+        try:
+            self._archived = await self.archive.logs(namespace, runs) if self.archive else []
+        except SourceError as error:
+            if not live:
+                raise
+            output.warn(f"{error}; the logs of pods that are gone are left out")
+            self.archive, self.incomplete = None, True
+        return pods
 
     def _wanted(self, pods: Iterable[Object]) -> list[Log]:
         found, runs, steps = [], self._runs(), self._steps()
-        for pod in map(AttemptPod.of, pods):
+        live = {pod.uid: pod for pod in map(AttemptPod.of, pods)}
+        archived = {one.pod.uid: one for one in self._archived if one.pod.uid not in live}
+        for pod in (*live.values(), *(one.pod for one in archived.values())):
             given = zip((self.attempt, self.direction), (pod.attempt, pod.direction), strict=True)
             if (
                 pod.run_uid in runs
@@ -118,7 +141,8 @@ class Logs:
                 items, run = runs[pod.run_uid]
                 words = ["/".join((*items, step_name(run.loops, pod.step, pod.iteration)))]
                 words += [pod.direction] * (pod.direction != "forward") + [f"#{pod.attempt}"] * (pod.attempt > 1)
-                found.append(Log((_began(run, pod), items, pod.direction, pod.attempt), " ".join(words), pod))
+                order = _began(run, pod), items, pod.direction, pod.attempt
+                found.append(Log(order, " ".join(words), pod, archived.get(pod.uid)))
         return sorted(found, key=lambda log: log.order)
 
     def _steps(self) -> set[str]:
@@ -172,12 +196,22 @@ class Logs:
 
     async def _copy(self, log: Log, *, following: bool) -> None:
         try:
+            if self.archive and log.archived:
+                return await self._copy_archived(self.archive, log, log.archived)
             async with aclosing(log_lines(self.session.client, log.pod, following=following)) as lines:
                 async for text in lines:
                     self._write(log, text)
         except UnreadableLogError as error:
             output.warn(f"cannot read the log of {log.label}: {error}")
             self.incomplete = True
+
+    async def _copy_archived(self, archive: "ArchiveSource", log: Log, archived: "ArchivedLog") -> None:
+        if archived.missing:
+            raise UnreadableLogError(archived.missing)
+        if archived.left_out:
+            output.warn(f"the archive lacks the first {archived.left_out:,} bytes of the log of {log.label}")
+        for text in io.BytesIO(await archive.log(log.pod.namespace, log.pod.uid)):
+            self._write(log, text)
 
     def _write(self, log: Log, text: bytes) -> None:
         if self.raw:

@@ -46,6 +46,32 @@ def with_cluster(verb: Callable[..., Coroutine[None, None, None]]) -> Callable[.
     return callback
 
 
+def with_history(verb: Callable[..., Coroutine[None, None, None]]) -> Callable[..., None]:
+    """As `with_cluster`, for `async def command(session, history, ...)`."""
+
+    @click.option(
+        "--archive",
+        "dsn",
+        envvar="SAGA_ARCHIVE",
+        metavar="DSN",
+        help="Read this PostgreSQL archive too. Default: $SAGA_ARCHIVE, which keeps the password out of sight.",
+    )
+    @with_cluster
+    @functools.wraps(verb)
+    async def callback(session: Session, dsn: str | None, **arguments: Any) -> None:
+        from saga_operator.sources.history import History
+
+        if not dsn:
+            return await verb(session, History(session.client, None), **arguments)
+        from saga_operator.archive.database import Database
+        from saga_operator.sources.archive import ArchiveSource
+
+        async with Database(dsn) as database:
+            await verb(session, History(session.client, ArchiveSource(database)), **arguments)
+
+    return callback
+
+
 def connected(
     work: Callable[[Session], Coroutine[None, None, T]],
     namespace: str | None,

@@ -1,7 +1,7 @@
 """The runs that the archive holds."""
 
 import json
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -59,7 +59,7 @@ class ArchiveSource(RunSource):
         async for run in self.each(wanted, whole=False):
             yield run.summary
 
-    async def each(self, wanted: RunFilter, *, whole: bool = True) -> AsyncIterator[StoredRun]:
+    async def each(self, wanted: RunFilter, *, whole: bool = True) -> AsyncGenerator[StoredRun, None]:
         """Newest first. Unless they are `whole`, only their summaries can be read."""
         before, limit = None, _WHOLE if whole else _LISTED
         while True:

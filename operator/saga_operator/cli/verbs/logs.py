@@ -1,9 +1,14 @@
 """`saga logs`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from saga_operator.cli import completion, options
-from saga_operator.cli.session import Session, with_cluster
+from saga_operator.cli.session import Session, with_history
+
+if TYPE_CHECKING:
+    from saga_operator.sources.history import History
 
 
 @click.command("logs")
@@ -16,9 +21,10 @@ from saga_operator.cli.session import Session, with_cluster
 @click.option("--children", is_flag=True, help="Also the sagas that it spawned.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
 @click.option("--raw", is_flag=True, help="The bytes as written: no prefix, and terminal escapes left in.")
-@with_cluster
+@with_history
 async def command(
     session: Session,
+    history: "History",
     run: str,
     step: str | None,
     item: tuple[int, ...],
@@ -33,16 +39,14 @@ async def command(
     from dataclasses import replace
 
     from saga_operator.cli.logs import Logs
-    from saga_operator.sources.cluster import ClusterSource
-    from saga_operator.sources.following import FollowedRun
     from saga_operator.view.lists import MANY
 
     if undo and verify:
         raise click.UsageError("give --undo or --verify, not both")
     direction = "undo" if undo else "verify" if verify else None
-    found = await ClusterSource(session.client).find(session.namespace, run)
-    followed = FollowedRun(session.client, found, spawned=children, picking=replace(MANY, only=item))
-    logs = Logs(session, followed, step, attempt, direction, children, raw, item)
-    await (logs.follow() if follow else logs.print())
+    found = await history.find(session.namespace, run)
+    followed = history.followed(found, replace(MANY, only=item), spawned=children)
+    logs = Logs(session, followed, step, attempt, direction, children, raw, item, history.archive)
+    await (logs.follow() if follow and not found.archived else logs.print())
     if logs.incomplete:
         raise click.exceptions.Exit(1)

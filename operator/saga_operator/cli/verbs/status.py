@@ -1,9 +1,14 @@
 """`saga status`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from saga_operator.cli import options
-from saga_operator.cli.session import Session, with_cluster
+from saga_operator.cli.session import Session, with_history
+
+if TYPE_CHECKING:
+    from saga_operator.sources.history import History
 
 
 @click.command("status", epilog=f"With --watch the {options.EXITS_HELP}.")
@@ -14,27 +19,34 @@ from saga_operator.cli.session import Session, with_cluster
     "--all", "everything", is_flag=True, help="Show every child, and the steps of each; of a list, 100 items."
 )
 @options.output
-@with_cluster
+@with_history
 async def command(
-    session: Session, run: str, watch: bool, timeout: float | None, everything: bool, form: str | None
+    session: Session,
+    history: "History",
+    run: str,
+    watch: bool,
+    timeout: float | None,
+    everything: bool,
+    form: str | None,
 ) -> None:
     """Show a run's steps, children and timeline.
 
     RUN is its name, its saga ID (SAGA:KEY) or its trace ID.
     """
     from saga_operator.cli.render import objects
-    from saga_operator.cli.watch import until_end
-    from saga_operator.sources.cluster import ClusterSource
+    from saga_operator.cli.watch import leave, until_end
 
     if timeout is not None and not watch:
         raise click.UsageError("--timeout needs --watch")
-    source = ClusterSource(session.client)
-    if watch:
-        await until_end(session, await source.find(session.namespace, run), timeout, form, everything)
+    found = await history.find(session.namespace, run)
+    if watch and not found.archived:
+        await until_end(session, found, timeout, form, everything)
     elif form:
-        objects.dump((await source.find(session.namespace, run)).object, form)
+        objects.dump(found.object, form)
     else:
-        from saga_operator.cli.progress import followed, show_page
+        from saga_operator.cli.progress import show_page
+        from saga_operator.view.lists import MANY, Picking
 
-        found = followed(session, await source.find(session.namespace, run), everything)
-        show_page(await found.read(), everything=everything)
+        show_page(await history.followed(found, MANY if everything else Picking()).read(), everything=everything)
+    if watch:
+        leave(found.summary, timeout)

@@ -22,6 +22,7 @@ from saga_operator.runtime.runs.plans import Plans
 from saga_operator.runtime.store.archived import Archived
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.run_summaries import archive_mark, rests
+from saga_operator.runtime.store.runs import RunEntry
 from saga_operator.runtime.store.store import Store
 from saga_operator.runtime.store.sync import Sync
 from saga_operator.runtime.store.tables import Index
@@ -43,10 +44,6 @@ class _Whose(NamedTuple):
     uid: str
     created: datetime
 
-    @classmethod
-    def of(cls, run: Run) -> "_Whose":
-        return cls(run.namespace, run.name, run.uid, run.created)
-
 
 class Archiver:
     def __init__(self, store: Store, sync: Sync, client: Client, database: Database) -> None:
@@ -57,7 +54,6 @@ class Archiver:
         # A slow database must leave workers for the runs that are under way.
         self._room = max(1, store.settings.workers // 2)
         self._trouble: str | None = None
-        self._while_up = asyncio.Event()
         # The resting runs are looked through at every look until the one time, and again at the other.
         self._busy_until = self._next_look = 0.0
         # By UID: the owed runs that were woken lately, and since when a run's logs could not be read.
@@ -66,6 +62,8 @@ class Archiver:
         # Runs under way that have a new log or new plans, and the plans that have been among those.
         self._early: asyncio.Queue[tuple[_Whose, set[str]]] = asyncio.Queue(_EARLY_QUEUED)
         self._early_plans: FIFOCache[tuple[str, str], None] = FIFOCache(1_000)
+        # The scopes whose runs may have come by some while the archive or the operator was away.
+        self._missed: set[str | None] = set()
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
         return [self._watch(), *(self._copy_early() for _ in range(_EARLY_COPIERS))]
@@ -85,7 +83,7 @@ class Archiver:
                 log.warning("cannot archive yet: %s", error, extra={"namespace": run.namespace, "run": run.name})
             finally:
                 self._room += 1
-        else:
+        elif self._archived.up:
             self._woken.pop(run.uid, None)
         if mark is None:
             # It comes to rest only after this pass's write, and some never do.
@@ -95,7 +93,7 @@ class Archiver:
         return mark
 
     async def _store_whole(self, current: Current) -> str:
-        run = _Whose.of(current.run)
+        run = _Whose(current.run.namespace, current.run.name, current.run.uid, current.run.created)
         async with self._database.transaction() as session:
             await self._store_plans(session, run.namespace, current.state.plans)
             await writing.store_run(session, current.obj)
@@ -135,24 +133,39 @@ class Archiver:
 
     def hear(self, run: Run, before: RunStatus, after: RunStatus) -> None:
         """No finalizer keeps a log or a plan when a node, a namespace or a foreground deletion takes it."""
-        plans = {one for one in after.plans if (run.namespace, one) not in self._early_plans}
         has_log = run.uid in self._pods and not set(before.attempts) <= set(after.attempts)
         entry = self._store.runs.entry(Key(RUNS, run.namespace, run.name))
         # A child waits for its root.
         stored_now = after.settled and not (run.spec.parent or after.notifying)
-        if (plans or has_log) and entry and not (entry.summary.under_test or stored_now):
-            self._early_plans.update({(run.namespace, one): None for one in plans})
+        if entry and not stored_now:
+            self._note(entry, has_log)
+
+    def _note(self, run: RunEntry, has_log: bool) -> None:
+        namespace, summary = run.key.namespace, run.summary
+        plans = {one for one in summary.plans if (namespace, one) not in self._early_plans}
+        if (plans or has_log) and not summary.under_test:
+            self._early_plans.update({(namespace, one): None for one in plans})
+            whose = _Whose(namespace, run.key.name, run.uid, datetime.fromisoformat(summary.created))
             # What is missed here is stored when the run is.
             with suppress(asyncio.QueueFull):
-                self._early.put_nowait((_Whose.of(run), plans))
+                self._early.put_nowait((whose, plans))
+
+    def _note_missed(self) -> None:
+        if listed := set(filter(self._sync.has_listed, self._missed)):
+            self._missed -= listed
+            for run in self._store.runs.all():
+                if self._scope(run.key.namespace) in listed:
+                    self._note(run, run.uid in self._pods)
 
     async def _copy_early(self) -> None:
         while True:
             run, plans = await self._early.get()
             try:
+                # While the archive is away, they are at least in memory.
                 for revision in plans:
                     await self._plans.load(run.namespace, revision)
-                await self._while_up.wait()
+                if not self._archived.up:
+                    continue
                 if plans:
                     async with self._database.transaction() as session:
                         await self._store_plans(session, run.namespace, plans)
@@ -170,6 +183,7 @@ class Archiver:
             try:
                 await self._database.migrate()
                 self._hear_of(None)
+                self._note_missed()
             except ArchiveError as error:
                 self._hear_of(error)
             if not self._busy_until <= time.monotonic() < self._next_look:
@@ -183,9 +197,9 @@ class Archiver:
         if not error and not (archived.up and archived.identity == self._database.identity):
             log.info("the archive is ready")
             archived.identity, self._next_look = self._database.identity, 0
-            self._woken.clear()
+            self._missed = set(self._store.settings.scopes)
+            self._early_plans.clear()
         archived.up, self._trouble = not error, trouble
-        (self._while_up.clear if error else self._while_up.set)()
 
     def _wake_owed(self) -> None:
         store, archived = self._store, self._archived
