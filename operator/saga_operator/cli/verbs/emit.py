@@ -35,7 +35,7 @@ async def command(
     from cloudevents.core.v1.event import CloudEvent
 
     from saga_operator.api import limits
-    from saga_operator.gateway import messages
+    from saga_operator.cloud_events import messages
     from saga_operator.gateway.store import store
 
     if data is not None and data_file:
