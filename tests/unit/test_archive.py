@@ -12,11 +12,14 @@ from uuid import uuid4
 
 import pytest
 
+from saga_operator.api import names
 from saga_operator.api.phases import Phase
-from saga_operator.archive import schema, search
+from saga_operator.archive import schema, search, step_logs
 from saga_operator.archive.database import Database
 from saga_operator.archive.schema import ArchiveError
 from saga_operator.archive.writing import StepLog
+from saga_operator.cli.verbs import list as list_verb
+from saga_operator.kube.api import ApiError
 from saga_operator.view.source import NoSuchRunError, RunFilter, SourceError
 from saga_operator.view.stored import StoredRun
 from tests.support.archives import FIRST, NAMESPACES, fill, read, settled, store, within
@@ -229,6 +232,22 @@ def test_a_name_that_was_used_again_gives_the_last_run_and_a_uid_any(dsn):
     assert (view.uid, view.archived, view.offers) == (first["metadata"]["uid"], True, [])
 
 
+@pytest.mark.parametrize(("status", "last_try"), [(404, False), (400, False), (500, True), (500, False), (403, False)])
+def test_a_log_is_given_up_only_when_it_is_gone_or_on_the_last_try(monkeypatch, status, last_try):
+    async def refuse(*_):
+        raise ApiError(status, "no\0")
+
+    monkeypatch.setattr(step_logs, "log_end", refuse)
+    labels = {names.RUN_UID: "r", names.STEP: "s", names.ITERATION: "0", names.DIRECTION: "undo", names.ATTEMPT: "1"}
+    pod = {"metadata": {"uid": "u", "namespace": "n", "name": "p", "labels": labels}, "spec": {}}
+    copying = step_logs.copy_of(None, pod, FIRST, last_try=last_try)
+    if last_try or status in (400, 404):
+        assert asyncio.run(copying).missing == "it could not be read for the archive: no?"
+    else:
+        with pytest.raises(ApiError):
+            asyncio.run(copying)
+
+
 # Searching
 
 SELECTORS = (
@@ -278,6 +297,17 @@ def test_pages_hold_just_the_runs_that_fit_in_order(dsn):
             await source.search(RunFilter(labels="a>1"))
 
     read(dsn, check)
+
+
+def test_a_long_list_says_where_the_next_one_begins(dsn, monkeypatch, capsys):
+    monkeypatch.setattr(list_verb, "_MOST_ARCHIVED", 3)
+    store(dsn, *(settled(f"r{number}", second=number // 2) for number in range(7)), settled("last", second=3))
+
+    async def listed(source):
+        return {run.summary.name async for run in list_verb._bounded(source.each(RunFilter()))}
+
+    assert read(dsn, listed) == {"last", "r6", "r5", "r4"}
+    assert "only the last 4; add --until 2025-01-01T00:00:02Z" in capsys.readouterr().err
 
 
 def test_a_selector_of_too_many_parts_is_refused(dsn):

@@ -88,7 +88,7 @@ async def migrate(session: "Session") -> None:
     """In a transaction, so that a failure leaves the tables as they were."""
     await session.execute("select pg_advisory_xact_lock($1)", _MIGRATING)
     exists = await session.fetchval("select to_regclass('saga_archive') is not null")
-    version = await session.fetchval("select version from saga_archive") if exists else 0
+    version = await session.fetchval("select coalesce(max(version), 0) from saga_archive") if exists else 0
     _refuse_newer(version)
     if version == len(MIGRATIONS):
         # A standby, or a user who may only read, fails here.

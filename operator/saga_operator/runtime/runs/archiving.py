@@ -45,6 +45,11 @@ class _Whose(NamedTuple):
     created: datetime
 
 
+def _warn(run: Run | _Whose, error: Exception) -> None:
+    where = {"namespace": run.namespace, "run": run.name}
+    log.warning("cannot archive yet: %s", error, extra=where, exc_info=not isinstance(error, ApiError))
+
+
 class Archiver:
     def __init__(self, store: Store, sync: Sync, client: Client, database: Database) -> None:
         self._store, self._sync, self._client, self._database = store, sync, client, database
@@ -79,8 +84,8 @@ class Archiver:
                 mark = await self._store_whole(current)
             except ArchiveError as error:
                 self._hear_of(error)
-            except ApiError as error:
-                log.warning("cannot archive yet: %s", error, extra={"namespace": run.namespace, "run": run.name})
+            except Exception as error:  # the run must be let go of all the same
+                _warn(run, error)
             finally:
                 self._room += 1
         elif self._archived.up:
@@ -173,8 +178,7 @@ class Archiver:
             except ArchiveError as error:
                 self._hear_of(error)
             except Exception as error:  # it is tried again when the run is stored
-                where = {"namespace": run.namespace, "run": run.name}
-                log.warning("cannot archive yet: %s", error, extra=where, exc_info=not isinstance(error, ApiError))
+                _warn(run, error)
 
     # In the background
 
@@ -186,6 +190,8 @@ class Archiver:
                 self._note_missed()
             except ArchiveError as error:
                 self._hear_of(error)
+            except Exception as error:  # it must not end the operator, and its words might quote the address
+                self._hear_of(ArchiveError(f"cannot use the archive: {type(error).__name__}"))
             if not self._busy_until <= time.monotonic() < self._next_look:
                 self._wake_owed()
             await asyncio.sleep(_LOOK)
