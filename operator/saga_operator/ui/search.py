@@ -1,6 +1,5 @@
 """Finds runs, a page at a time, and those that need a person."""
 
-import heapq
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -54,7 +53,9 @@ def fitting(rows: Iterable[Row], wanted: RunFilter) -> Iterator[Row]:
 
 
 def newest(rows: Iterable[Row], before: tuple[datetime, str] | None, count: int) -> list[Row]:
-    return heapq.nlargest(count, (row for row in rows if not before or row.order < before), key=lambda row: row.order)
+    # The cache is nearly in order already, which makes this faster than a heap.
+    earlier = (row for row in rows if not before or row.order < before)
+    return sorted(earlier, key=lambda row: row.order, reverse=True)[:count]
 
 
 def cursor(row: Row) -> str:

@@ -4,8 +4,7 @@ Any method may raise UiError, ApiError or SourceError. What a handler lets throu
 """
 
 import asyncio
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -13,6 +12,7 @@ from typing import get_args
 from aiohttp import web
 
 from saga_operator.api.actions import Verb
+from saga_operator.api.names import is_name
 from saga_operator.api.values import Object
 from saga_operator.kube.api import ACTIONS, PODS, REVISIONS, RUNS, SAGAS, STEPS, ApiError
 from saga_operator.kube.client import Client
@@ -40,7 +40,6 @@ from saga_operator.view.run import RunView
 from saga_operator.view.source import NoSuchRunError, RunFilter, SourceError
 from saga_operator.view.stored import StoredRun
 
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_ROWS, _ANSWER_WAIT, _LONGEST_WAIT = 200, 15, 25
 
 
@@ -175,13 +174,12 @@ class Viewer:
 
     # Actions
 
-    async def verbs(self, namespace: str, name: str) -> frozenset[Verb]:
-        """What the person may ask of the run. `RunView.offers` says what it would take."""
+    async def verbs(self, namespace: str, name: str, among: Collection[Verb] = get_args(Verb)) -> frozenset[Verb]:
+        """What the person may ask of the run; each of `among` costs a review. `RunView.offers` says what it takes."""
         self._check(namespace, name)
-        every: tuple[Verb, ...] = get_args(Verb)
         needed = Right("get", namespace, name), Right("create", namespace, kind=ACTIONS)
-        reads, creates, *each = await self._rights.allowed(*needed, *(Right(verb, namespace, name) for verb in every))
-        return frozenset(verb for verb, allowed in zip(every, each, strict=True) if allowed and reads and creates)
+        reads, creates, *each = await self._rights.allowed(*needed, *(Right(verb, namespace, name) for verb in among))
+        return frozenset(verb for verb, allowed in zip(among, each, strict=True) if allowed and reads and creates)
 
     async def act(self, namespace: str, name: str, request: Request, *, uid: str, stop: int) -> StoredAction:
         """`uid` and `stop` are those that the page showed. Without an `answer` yet, it may still be applied."""
@@ -267,7 +265,7 @@ class Viewer:
 
     def _check(self, namespace: str, *names: str) -> None:
         """An empty name would ask about every object, and a dot would lead elsewhere in a URL."""
-        if not all(map(_NAME.fullmatch, (namespace, *names))):
+        if not all(map(is_name, (namespace, *names))):
             raise NotFoundError("a name holds only lower-case letters, digits, - and .")
         if not self._cache.serves(namespace):
             raise NotFoundError(f"namespace {namespace} is not served here")
