@@ -105,7 +105,6 @@ def _ui(_shared_lab):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr(history, "_PATIENCE", 60)
-        patch.setattr(history, "_PAUSE", 0)
         yield ui
 
 

@@ -48,6 +48,7 @@ class Cache:
         # Made of the objects' own versions, so that replicas agree on them.
         self._sums: dict[Topic, int] = {}
         self._listeners: dict[asyncio.Event, Collection[Topic]] = {}
+        self._ending = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -109,11 +110,15 @@ class Cache:
         self._listeners[changed := asyncio.Event()] = topics
         try:
             await asyncio.sleep(max(_CALM, min(_CALM_EACH * len(self._listeners), _MOST_CALM)))
-            while self.version(topics) == version:
+            while self.version(topics) == version and not self._ending:
                 await changed.wait()
                 changed.clear()
         finally:
             del self._listeners[changed]
+
+    def end_waits(self) -> None:
+        self._ending = True
+        self._tell(None)
 
     async def _tried(self, watches: list[_Watch]) -> None:
         with suppress(TimeoutError):

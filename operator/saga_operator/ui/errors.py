@@ -40,6 +40,8 @@ def explained(error: ApiError | SourceError) -> UiError:
         return (NotFoundError if isinstance(error, NoSuchRunError) else UnavailableError)(str(error))
     if error.status == 401:
         return UnavailableError("the cluster does not accept the credentials that `saga ui` was started with")
+    if error.status == 404 and not error.details:
+        return UnavailableError("this cluster does not serve sagas; is saga-operator installed?")
     if error.invalid:
         return InvalidError(error.message)
     if kind := {403: ForbiddenError, 404: NotFoundError, 409: ConflictError}.get(error.status):

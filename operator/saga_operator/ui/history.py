@@ -22,8 +22,8 @@ from saga_operator.view.stored import StoredRun
 
 log = logging.getLogger(__name__)
 
-# After a failure it is not asked for a while, or every page would wait for it in turn.
-_PATIENCE, _PAUSE = 3.0, 3.0
+# Once it has given no answer it is not asked for a while, or every page would wait for it in turn.
+_PATIENCE, _PAUSE = 3.0, 10.0
 _AWAY = "the archive is away; the log of `saga ui` says why"
 
 
@@ -42,7 +42,7 @@ class History:
 
     def __init__(self, source: ArchiveSource) -> None:
         self._source = source
-        self._left_alone_until = 0.0
+        self._left_alone_until, self._trouble = 0.0, ""
 
     async def namespaces(self) -> list[str]:
         async with self._asking():
@@ -107,7 +107,11 @@ class History:
             async with asyncio.timeout(_PATIENCE):
                 yield
         except (ArchiveError, TimeoutError) as error:
+            if isinstance(error, TimeoutError):
+                self._left_alone_until = time.monotonic() + _PAUSE
             # The cause can name the database's host and user, which not everyone who signs in should learn.
-            log.warning("%s", str(error) or "the archive gives no answer in time")
-            self._left_alone_until = time.monotonic() + _PAUSE
+            if (trouble := str(error) or "the archive gives no answer in time") != self._trouble:
+                log.warning("%s", trouble)
+            self._trouble = trouble
             raise UnavailableError(_AWAY) from None
+        self._trouble = ""

@@ -73,13 +73,17 @@ async def serving(client: Client, site: Site, sign_in: SignIn, *, team: bool) ->
     cache = Cache(client, site.namespaces)
     async with cache.running(), _history(site.archive) as history:
         app = application(Shared(client, cache, LiveRuns(client, cache), history, team), sign_in)
-        # No access log: addresses hold one-time keys and codes. Open pages ask again when they are cut off.
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=_HEADER_LIMIT)
+        # No access log: addresses hold one-time keys and codes. The wait of a page that was closed is cancelled.
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=20, max_field_size=_HEADER_LIMIT
+        )
         await runner.setup()
         try:
             await web.SockSite(runner, site.listener, ssl_context=site.tls).start()
             yield
         finally:
+            # Actions are waited for, and open pages need not be.
+            cache.end_waits()
             await runner.cleanup()
 
 
