@@ -36,6 +36,8 @@ LABELS = {
     Offer.APPROVE: "Approve",
     Offer.REJECT: "Reject",
 }
+# Why a verb is not offered, although the operator might take it.
+_UNOFFERED, _NO_HELP = {"undo": "a step from its pivot on has no undo"}, "it would not help now"
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ async def _confirmation(
     }
     if not (offer := _offer(run, verb, shown)):
         why = "it has moved on since the page was drawn" if _has_moved(run, shown) else refusal(run, verb)
-        return render(request, "confirm.html", status, live, offer=None, why=why or "it would not help now", **data)
+        return render(request, "confirm.html", status, live, offer=None, why=why or _UNOFFERED.get(verb, _NO_HELP), **data)
     if verb in ANSWERS:
         data["question"] = await question(viewer_of(request), run)
     data |= {"label": LABELS[offer], "outcomes": outcomes.of(run, offer), "fields": _fields(run, offer)}

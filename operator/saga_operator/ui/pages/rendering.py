@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jinja2
 from aiohttp import web
 from markupsafe import Markup
+from pydantic_core import to_json
 from yarl import URL
 
 from saga_operator.api.phases import Phase
@@ -27,7 +28,8 @@ BRISK, STEADY, IDLE = 1, 3, 25
 _STATIC = {"saga.css": "text/css", "saga.js": "text/javascript", "icon.svg": "image/svg+xml"}
 # Controls but for white space, the marks that reorder a line, and halves of surrogate pairs.
 _ACTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SEALED_FIELDS, _SEALED = ("sealed", "sealed_input", "secrets", "sent"), re.compile(r"1:[^:\s]+:[\w+/=-]+")
+_SEALED = re.compile(r'("(?:sealed|sealed_input|secrets|sent)": )"1:\w+:[\w+/=-]+"')
+_INNERMOST = re.compile(r"[\[{]\n[^\[\]{}]*+[\]}]")
 _ICONS = {"✓": "done", "✗": "failed", "←": "undone", "●": "work", "○": "pending", "?": "unknown", "=": "kept"}
 _ICONS |= {"-": "skipped", "…": "more"}
 
@@ -83,21 +85,22 @@ def render(
 
 def as_stored(stored: Object) -> web.Response:
     meta = {name: value for name, value in stored["metadata"].items() if name != "managedFields"}
-    return web.Response(
-        text=json.dumps(unsealed(stored | {"metadata": meta}), indent=2), content_type="application/json"
-    )
+    return web.Response(text=_json(stored | {"metadata": meta}), content_type="application/json")
 
 
-def unsealed(value: Json) -> Json:
+def _json(value: Json) -> str:
     """A sensitive value does not reach a page even sealed."""
-    if isinstance(value, list):
-        return list(map(unsealed, value))
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: "(sealed)" if name in _SEALED_FIELDS and _SEALED.fullmatch(str(inner)) else unsealed(inner)
-        for name, inner in value.items()
-    }
+    return _SEALED.sub(r'\1"(sealed)"', to_json(value, indent=2).decode())
+
+
+def _readable(value: Json) -> str:
+    """An inner list of plain values, or a short inner object, takes one line."""
+
+    def folded(found: re.Match[str]) -> str:
+        line = re.sub(r"\n *", " ", found[0])
+        return line if found.start() and (line[0] == "[" or len(line) <= 60) else found[0]
+
+    return _INNERMOST.sub(folded, _json(value))
 
 
 async def static(request: web.Request) -> web.Response:
@@ -142,7 +145,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"Phase": Phase, "ICONS": _ICONS}
     environment.globals["static"] = lambda name: address("static", name, v=_file(name)[1])
     environment.filters |= {
-        "json": lambda value: json.dumps(unsealed(value), indent=2, ensure_ascii=False),
+        "json": _readable,
         "utc": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
         "number": "{:,}".format,
         "sentence": _sentence,

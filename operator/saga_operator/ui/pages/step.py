@@ -65,6 +65,8 @@ async def logs(viewer: Viewer, run: RunView, step: StepView, wanted: str | None,
     has_job = not step.planned or run.status.undo_plan or any(task.job for task in step.planned.tasks)
     if not (step.record and step.record.commands and has_job):
         return None
+    if (step.planned and step.planned.discreet) or step.record.sent or step.record.sealed_values:
+        return Logs(why_none="The step handles sensitive values, and nothing masks a log. `saga logs` shows it.")
     if not await viewer.may_read_logs(run.namespace):
         return Logs(why_none="You may not read logs in this namespace.")
     found = Logs()

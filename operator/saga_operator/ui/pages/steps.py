@@ -62,7 +62,7 @@ class Clock:
             rest = sum(lengths) - sum(lengths[at] for at in longest[:count])
             if rest > 0.001 and lengths[longest[count - 1]] > max(_LONG, _TIMES * rest):
                 cut = longest[:count]
-                lengths = [rest / 4 if at in cut else length for at, length in enumerate(lengths)]
+                lengths = [rest / 2 if at in cut else length for at, length in enumerate(lengths)]
                 break
         whole = sum(lengths) or 1
         self._places = [100 * place / whole for place in accumulate(lengths, initial=0)]

@@ -7,12 +7,12 @@ if (localStorage.theme) root.dataset.theme = localStorage.theme;
 const main = () => document.querySelector("main");
 const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 const all = (node, selector) => [...node.querySelectorAll(selector)];
-const typedIn = new WeakSet();
 
 // Changes `old` into `fresh` in place, so that focus, selection, scroll and typed text stay.
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    if (fresh.data.startsWith(old.data)) old.appendData(fresh.data.slice(old.length));
+    else old.data = fresh.data;
     return;
   }
   if (old.isEqualNode(fresh)) return;
@@ -40,10 +40,10 @@ function morph(old, fresh) {
 // A form is for one stop of one run. It is closed where it stands, and never becomes the next question.
 function keepQuestions(fresh) {
   const asked = fresh.querySelector("#questions");
-  const anyLeft = Boolean(asked?.querySelector("form[data-stop]"));
+  if (!asked) return;
   all(main(), "form[data-stop]").forEach((form, index) => {
-    const next = asked?.querySelector(`#${CSS.escape(form.id)}`);
-    if (!asked || next?.dataset.stop === form.dataset.stop || !(anyLeft || typedIn.has(form))) return;
+    const next = asked.querySelector(`#${CSS.escape(form.id)}`);
+    if (next?.dataset.stop === form.dataset.stop) return;
     const closed = form.cloneNode(true);
     closed.querySelector(".closed").hidden = false;
     for (const button of all(closed, "button")) button.disabled = true;
@@ -105,6 +105,11 @@ function interrupt() {
   request = new AbortController();
 }
 
+function resume() {
+  interrupt();
+  if (main()) follow();
+}
+
 // Opens a step, or another page of steps, without losing one's place.
 async function go(address) {
   interrupt();
@@ -132,8 +137,6 @@ addEventListener("click", (event) => {
   }
 });
 
-addEventListener("input", ({ target }) => target.form && typedIn.add(target.form));
-
 addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.closest("input, textarea, select")) {
     event.preventDefault();
@@ -147,13 +150,11 @@ addEventListener("submit", (event) => {
   if (root.dataset.connection === "sending") return event.preventDefault();
   interrupt();
   connection("sending", "Sending…");
+  // The person may stop the browser from sending it.
+  setTimeout(resume, 30000);
 });
 
 // A browser has six connections to a server, so a hidden page gives up its own.
-for (const name of ["pageshow", "visibilitychange"]) {
-  addEventListener(name, () => {
-    interrupt();
-    if (main()) follow();
-  });
-}
+addEventListener("pageshow", resume);
+addEventListener("visibilitychange", resume);
 addEventListener("DOMContentLoaded", () => showEnds());
