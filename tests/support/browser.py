@@ -13,7 +13,7 @@ from tests.support.ui_server import process
 # It only catches a hang; nothing is timed.
 PATIENCE = 120_000
 _QUIET = ("--disable-gpu", "--disable-quic", "--no-proxy-server")
-_AXE = """async () => (await axe.run({resultTypes: ["violations"]})).violations.flatMap(
+_AXE = """async (options) => (await axe.run({resultTypes: ["violations"], ...options})).violations.flatMap(
     (rule) => rule.nodes.map((node) => `${rule.id}: ${node.html} ${node.failureSummary}`))"""
 
 
@@ -53,11 +53,11 @@ def _axe():
 
 
 def violations(page):
-    """What axe-core finds in the dark and in the light, by all of its rules."""
+    """What axe-core finds: in the light by all of its rules, and in the dark by those about colour."""
     if not page.evaluate("'axe' in window"):
         page.evaluate(_axe())
     found = []
-    for scheme in ("dark", "light"):
+    for scheme, options in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
         page.emulate_media(color_scheme=scheme)
-        found += [f"{scheme}: {one}" for one in page.evaluate(_AXE)]
+        found += [f"{scheme}: {one}" for one in page.evaluate(_AXE, options)]
     return found

@@ -166,7 +166,9 @@ async def _confirmation(
     }
     if not (offer := _offer(run, verb, shown)):
         why = "it has moved on since the page was drawn" if _has_moved(run, shown) else refusal(run, verb)
-        return render(request, "confirm.html", status, live, offer=None, why=why or _UNOFFERED.get(verb, _NO_HELP), **data)
+        return render(
+            request, "confirm.html", status, live, offer=None, why=why or _UNOFFERED.get(verb, _NO_HELP), **data
+        )
     if verb in ANSWERS:
         data["question"] = await question(viewer_of(request), run)
     data |= {"label": LABELS[offer], "outcomes": outcomes.of(run, offer), "fields": _fields(run, offer)}

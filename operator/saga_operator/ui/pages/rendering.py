@@ -1,7 +1,6 @@
 """Turns a template into an answer, and holds back an open page's request until there is news."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -76,6 +76,9 @@ async def logs(viewer: Viewer, run: RunView, step: StepView, wanted: str | None,
         if not found.attempts:
             return Logs(why_none="There is no log: its pod has not started, or has been removed.")
         found.chosen = next((one for one in found.attempts if one.id == wanted), found.attempts[-1])
+        if found.chosen.missing:
+            found.why_none = f"The archive does not have this log: {found.chosen.missing}"
+            return found
         lines = _MORE_LINES if more else _LINES
         log = await viewer.log(run.namespace, run.name, found.chosen.id, uid=run.uid, lines=lines)
         found.text, found.cut = _TERMINAL_CODES.sub("", log.text), log.cut

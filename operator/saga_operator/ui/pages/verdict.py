@@ -69,6 +69,8 @@ def effects(run: RunView) -> list[Listed]:
         Listed(standing, "✓", "green", found.done),
         Listed("Undone", "←", "yellow", found.undone[::-1]),
         Listed("Kept", "=", "blue", found.kept),
-        Listed("Not known", "?", "magenta", found.unknown) if ended else Listed("Under way", "●", "cyan", found.unknown),
+        Listed("Not known", "?", "magenta", found.unknown)
+        if ended
+        else Listed("Under way", "●", "cyan", found.unknown),
     ]
     return [one for one in listed if one.steps]

@@ -63,7 +63,9 @@ let request = new AbortController();
 // Whether the page is still worth asking for.
 async function load(headers) {
   const { signal } = request;
-  const answer = await fetch(location.href, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(60000)]) });
+  const limited = AbortSignal.any([signal, AbortSignal.timeout(60000)]);
+  // A request that may be cached makes every other for its address wait, a reload too.
+  const answer = await fetch(location.href, { headers, signal: limited, cache: "no-store" });
   if (answer.status >= 500) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   signal.throwIfAborted();
