@@ -67,6 +67,17 @@ unit() {
   clients
   unpacked promtool prometheus
   conda_forge "$TOOLS" "zsh fish" zsh fish
+  postgresql
+}
+
+# It does not run as root, and another user cannot reach root's tools, so root takes Debian's.
+postgresql() {
+  ! quietly ls /usr/lib/postgresql/*/bin/initdb || return 0
+  if [ "$(id -u)" = 0 ]; then
+    debian postgresql
+  else
+    conda_forge "$TOOLS" "postgres initdb psql pg_dump pg_isready" postgresql
+  fi
 }
 
 # The pages' tests take Chromium from PATH, and axe-core from its makers' package.
