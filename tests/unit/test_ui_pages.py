@@ -4,12 +4,10 @@ import asyncio
 import re
 from html import unescape
 from types import SimpleNamespace
-from typing import get_args
 
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from saga_operator.api.actions import Verb
 from saga_operator.ui import pages
 from saga_operator.ui.errors import InvalidError
 from saga_operator.ui.pages import forms, steps
@@ -36,8 +34,8 @@ class Everything:
     async def run(self, *_, **__):
         return self._opened
 
-    async def verbs(self, *_):
-        return frozenset(get_args(Verb))
+    async def verbs(self, namespace, name, among):
+        return frozenset(among)
 
     async def may_read_logs(self, _):
         return False

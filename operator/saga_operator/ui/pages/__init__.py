@@ -16,6 +16,7 @@ _ERRORS = {
 
 
 def routes() -> list[web.RouteDef]:
+    rendering.compile_templates()
     return [
         web.get("/", lists.attention),
         web.get("/runs", lists.runs),

@@ -61,7 +61,7 @@ class Question:
 
 async def question(viewer: Viewer, run: RunView, place: str = "") -> Question:
     assert run.approval
-    verbs, why_not = await viewer.verbs(run.namespace, run.name), run.approval.why_not(viewer.person.name)
+    verbs, why_not = await viewer.verbs(run.namespace, run.name, ANSWERS), run.approval.why_not(viewer.person.name)
     offers = [
         one for one in (Offer.APPROVE, Offer.REJECT) if one.verb in verbs and not (why_not and one.verb == "approve")
     ]
@@ -114,7 +114,7 @@ async def _allowed(request: web.Request) -> tuple[RunView, Verb]:
     viewer, where = viewer_of(request), request.match_info
     if (verb := cast(Verb, where["verb"])) not in get_args(Verb):
         raise NotFoundError("there is no such action")
-    if verb not in await viewer.verbs(where["namespace"], where["name"]):
+    if verb not in await viewer.verbs(where["namespace"], where["name"], [verb]):
         raise ForbiddenError(f"you may not {verb} run {where['name']} in namespace {where['namespace']}")
     opened = await viewer.run(where["namespace"], where["name"])
     if opened.archived:

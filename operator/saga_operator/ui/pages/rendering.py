@@ -129,6 +129,12 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:] if re.match(r"[a-z]+[ ,;]", text) else text
 
 
+def compile_templates() -> None:
+    """Or the first person to open each page would wait for it."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(

@@ -31,7 +31,8 @@ async def page(request: web.Request) -> web.Response:
     if node and node.run and node.step:
         given = step.given(node.run, node.step)
         logs = await step.logs(viewer, node.run, node.step, query.get("log"), more="lines" in query)
-    verbs = frozenset() if opened.archived or not run.offers else await viewer.verbs(run.namespace, run.name)
+    offered = [] if opened.archived else [offer.verb for offer in run.offers if offer.verb not in actions.ANSWERS]
+    verbs = await viewer.verbs(run.namespace, run.name, offered) if offered else frozenset()
     waiting = [(items, one) for items, one in family if one.approval]
     patience = rendering.IDLE if run.summary.ended else rendering.STEADY
     return rendering.render(
@@ -43,7 +44,7 @@ async def page(request: web.Request) -> web.Response:
         archived=opened.archived,
         headline=verdict.headline(run),
         effects=verdict.effects(run),
-        offers=[(offer, actions.LABELS[offer]) for offer in run.offers if offer.verb in verbs - set(actions.ANSWERS)],
+        offers=[(offer, actions.LABELS[offer]) for offer in run.offers if offer.verb in verbs],
         questions=[await actions.question(viewer, one, "/".join(items)) for items, one in waiting[:_ASKED]],
         unasked=len(waiting[_ASKED:]),
         stuck=_stuck(run, family),
