@@ -89,7 +89,7 @@ tests:
     interval: 1m
     input_series:
       - series: saga_archive_up{job="saga-system/saga-operator", instance="a"}
-        values: 0x3 1 0x70 1x70
+        values: 0x3 1 0x70 1x30 0 1x40
       - series: saga_archive_owed_runs{job="saga-system/saga-operator", instance="a"}
         values: 7x146
     alert_rule_test:

@@ -77,7 +77,10 @@ groups:
           summary: The saga operator cannot write to its archive
           description: Runs go on, but none can be deleted until it is stored. The operator's log says why.
       - alert: SagaArchiveBehind
-        expr: max by (job) (saga_archive_owed_runs{SELECTOR}) > 0 and max by (job) (saga_archive_up{SELECTOR}) == 1
+        # A database that answers, but fails each write, is up now and then.
+        expr: >-
+          max by (job) (saga_archive_owed_runs{SELECTOR}) > 0
+          and max by (job) (max_over_time(saga_archive_up{SELECTOR}[10m])) == 1
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -4,10 +4,11 @@ import asyncio
 import os
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib import import_module
+from typing import Any
 
 # Seconds for connecting, and for any request that has no timeout of its own.
 PATIENCE = 10
@@ -130,12 +131,14 @@ def broker_for(kind: str, access: Access) -> Broker:
     try:
         made: Broker = import_module(f"{__package__}.{kind}").BROKER(access)
     except ModuleNotFoundError as error:
-        raise client_missing(kind, error) from None
+        raise BrokerError("ClientMissing", f"the operator lacks {error.name}; install saga-operator[{kind}]") from None
     return made
 
 
-def client_missing(kind: str, error: ModuleNotFoundError) -> BrokerError:
-    return BrokerError("ClientMissing", f"the operator lacks {error.name}; install saga-operator[{kind}]")
+async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
+    """Returns once they have ended. Both clients can swallow a cancellation."""
+    while tasks := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(tasks, timeout=1)
 
 
 def unreachable(address: str, error: BaseException) -> BrokerError:

@@ -15,6 +15,7 @@ from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.produce import ProduceRequest
 
 from saga_operator.brokers import base
 from saga_operator.brokers.base import PATIENCE, Access, BrokerError
@@ -23,7 +24,6 @@ from saga_operator.brokers.sockets import discard_on_close
 # The connection's status says the same once.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
-_LONGEST_REQUEST_MS = 120_000
 _NOT_SIGNED_IN = (errors.SaslAuthenticationFailed, errors.AuthenticationFailedError, errors.IllegalSaslStateError)
 
 
@@ -43,6 +43,8 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
         if isinstance(request, MetadataRequest):
             # With no topics of its own, the client would ask about all.
             request = MetadataRequest(request._topics or [], allow_auto_topic_creation=False)
+        # A `publish` has its own timeout.
+        self._request_timeout = None if isinstance(request, ProduceRequest) else PATIENCE
         return super().send(request, expect_response)
 
     def close(self, reason: Any = None, exc: Exception | None = None) -> Any:
@@ -56,6 +58,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         super().__init__(client_id="saga-operator", request_timeout_ms=PATIENCE * 1000)
         self._access, self._server = access, server
         self._topics: set[str] = set()
+        self._is_closed = False
         self._dialling: dict[object, asyncio.Lock] = {}
         # Why the last connection could not be made, until one is.
         self.failure: BrokerError | None = None
@@ -72,6 +75,12 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             connection.close()
         self._sync_task = asyncio.create_task(self._md_synchronizer())
 
+    async def close(self) -> None:
+        self._is_closed = True
+        for connection in list(self._conns.values()):
+            connection.close()
+        await base.cancel([self._sync_task] if self._sync_task else [])
+
     async def _get_conn(self, node_id: int, *, group: Any = ConnectionGroup.DEFAULT, no_hint: bool = False) -> Any:
         async with self._dialling.setdefault(at := (node_id, group), asyncio.Lock()):
             if at in self._conns and self._conns[at].connected():
@@ -86,12 +95,14 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             return None
 
     async def _dial(self, host: str, port: int) -> Any:
+        if self._is_closed:
+            raise BrokerError("Unreachable", "the connection was closed")
         tls, auth, address = self._access.tls, self._access.auth, f"{host}:{port}"
         connection = _Connection(
             await self._access.resolve(host, port),
             port,
             client_id="saga-operator",
-            request_timeout_ms=_LONGEST_REQUEST_MS,
+            request_timeout_ms=PATIENCE * 1000,
             ssl_context=tls and _Named(tls, host),
             security_protocol="SASL_" * bool(auth) + ("SSL" if tls else "PLAINTEXT"),
             sasl_mechanism=auth.get("mechanism"),
@@ -103,6 +114,9 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             async with asyncio.timeout(PATIENCE):
                 _, writer = await connection.connect()
             discard_on_close(writer.transport)
+            if self._is_closed:
+                connection.close()
+                raise ConnectionError
         except _NOT_SIGNED_IN:
             raise BrokerError("AuthenticationFailed", f"{address} does not accept these credentials") from None
         except errors.UnsupportedSaslMechanismError:
@@ -142,6 +156,14 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         consumer = AIOKafkaConsumer(request_timeout_ms=PATIENCE * 1000, **options)
         consumer.client = consumer._client = Client(self._access, self._server)
         return consumer
+
+
+async def end(consumer: Any) -> None:
+    """Its own `stop` waits for what it is still trying, which has no end while a broker is away."""
+    consumer._closed, fetcher, coordinator = True, consumer._fetcher, consumer._coordinator
+    tasks = [coordinator._coordination_task, coordinator._commit_refresh_task] if coordinator else []
+    tasks += [fetcher._fetch_task, *fetcher._pending_tasks] if fetcher else []
+    await asyncio.shield(asyncio.gather(base.cancel(filter(None, tasks)), consumer.client.close()))
 
 
 async def committed(consumer: Any, partitions: list[Any]) -> dict[Any, Any]:

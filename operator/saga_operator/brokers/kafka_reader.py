@@ -5,15 +5,14 @@ a dead one's session to end.
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition, errors
 from aiokafka.structs import OffsetAndMetadata
 
-from saga_operator.brokers import base
+from saga_operator.brokers import base, kafka_client
 from saga_operator.brokers.base import BATCH, BATCH_BYTES, PATIENCE, BrokerError, Consumer, Reader, Received
-from saga_operator.brokers.kafka_client import Client, committed
+from saga_operator.brokers.kafka_client import Client
 
 # Kafka forgets a position that is not committed again, by default after a week.
 _COMMIT_AGAIN = 600
@@ -52,7 +51,7 @@ class KafkaReader(Reader):
 
     async def _starts(self, partitions: list[Any]) -> dict[Any, int]:
         consumer, wanted = self._consumer, self._wanted
-        kept = await committed(consumer, partitions)
+        kept = await kafka_client.committed(consumer, partitions)
         # Kafka's own tools move a position without any text.
         for owner in {one.metadata for one in kept.values()} - {wanted.owner, "", None}:
             raise base.taken(wanted, owner)
@@ -103,17 +102,13 @@ class KafkaReader(Reader):
             if len(await self._client.partitions(self._wanted.topic, fresh=True)) != len(self._positions):
                 raise BrokerError("PositionLost", "the topic has gained partitions")
             # Kafka deletes a topic's positions with it.
-            if not await committed(self._consumer, list(self._positions)):
+            if not await kafka_client.committed(self._consumer, list(self._positions)):
                 raise BrokerError("PositionLost", "its consumer group or topic has been deleted")
             end = await self._consumer.end_offsets(list(self._positions))
         return sum(max(0, end[one] - at) for one, at in self._positions.items())
 
     async def close(self) -> None:
-        # The consumer waits for what it is still trying.
-        with suppress(TimeoutError, errors.KafkaError):
-            async with asyncio.timeout(2):
-                await self._consumer.stop()
-        await self._client.close()
+        await kafka_client.end(self._consumer)
 
 
 def _received(record: Any) -> Received:

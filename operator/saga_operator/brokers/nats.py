@@ -6,14 +6,14 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from nats import errors
-from nats.aio.client import Client, RawCredentials
+from nats.aio.client import Client
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
-from saga_operator.brokers import base
+from saga_operator.brokers import base, nats_keys
 from saga_operator.brokers.base import PATIENCE, Access, Broker, BrokerError, Consumer, Message, Reader
 from saga_operator.brokers.nats_reader import ACK_WAIT, NatsReader
 from saga_operator.brokers.sockets import discard_on_close
@@ -24,7 +24,6 @@ T = TypeVar("T")
 logging.getLogger("nats").setLevel(logging.CRITICAL)
 
 _DENIED = re.compile(r'permissions violation for (?:publish|subscription) to "(.*?)"', re.IGNORECASE)
-_CREDENTIALS = re.compile(r"BEGIN NATS USER JWT-+\s+(\S+).*BEGIN USER NKEY SEED-+\s+(\S+)", re.DOTALL)
 # JetStream's codes for a message, or its headers, over the stream's limit; and for a stream that is full.
 _TOO_LARGE, _FULL = (10054, 10097), 10077
 
@@ -50,8 +49,10 @@ class NatsBroker(Broker):
         self._asking: dict[asyncio.Future[BrokerError], str] = {}
 
     async def _connect(self, host: str, port: int) -> None:
-        dialled, login = await self.access.resolve(host, port), self._login()
+        dialled, auth = await self.access.resolve(host, port), self.access.auth
+        user = nats_keys.user_in(auth)
         self._client, self._address, self._errors = _Client(), f"{host}:{port}", []
+        self._client._public_nkey = user.public_key if user else None
         try:
             async with asyncio.timeout(PATIENCE):
                 await self._client.connect(
@@ -66,7 +67,11 @@ class NatsBroker(Broker):
                     connect_timeout=PATIENCE,
                     error_cb=self._complain,
                     closed_cb=self._closed,
-                    **login,
+                    user=auth.get("username"),
+                    password=auth.get("password"),
+                    token=auth.get("token"),
+                    signature_cb=user.sign if user else None,
+                    user_jwt_cb=user.jwt.encode if user and user.jwt else None,
                 )
         except (OSError, errors.Error, ValueError) as error:
             if socket := self._client.socket:
@@ -75,18 +80,6 @@ class NatsBroker(Broker):
         if not (self._client.is_connected and self._client.socket):
             raise base.unreachable(self._address, ConnectionError())
         discard_on_close(self._client.socket)
-
-    def _login(self) -> dict[str, Any]:
-        auth = self.access.auth
-        if "credentials" in auth:
-            if not (found := _CREDENTIALS.search(auth["credentials"])):
-                raise BrokerError("SecretUnusable", "auth.credentials is not a NATS .creds file")
-            # The client reads only this very layout, and never ends on a file that has no JWT.
-            text = f"-BEGIN NATS USER JWT-\n{found[1]}\n-BEGIN USER NKEY SEED-\n{_seed(found[2], 'credentials')}\n"
-            return {"user_credentials": RawCredentials(text)}
-        if "nkey" in auth:
-            return {"nkeys_seed_str": _seed(auth["nkey"], "nkey")}
-        return {"user": auth.get("username"), "password": auth.get("password"), "token": auth.get("token")}
 
     def _refusal(self, error: Exception) -> BrokerError:
         if re.search("authorization|authentication", str(error), re.IGNORECASE):
@@ -211,18 +204,6 @@ class NatsBroker(Broker):
             with suppress(OSError, errors.Error):
                 await self._client.close()
         await self._closed()
-
-
-def _seed(text: str, field: str) -> str:
-    try:
-        import nkeys
-    except ModuleNotFoundError as error:
-        raise base.client_missing("nats", error) from None
-    try:
-        nkeys.from_seed(bytearray(text.encode()))
-    except Exception:  # it has no one sort, and may quote the seed
-        raise BrokerError("SecretUnusable", f"auth.{field} holds no valid seed") from None
-    return text
 
 
 def _no_stream(topic: str) -> BrokerError:

@@ -43,7 +43,7 @@ class NatsReader(Reader):
         self._given: dict[int, tuple[Msg, str]] = {}
         # The number of the last delivery, and whether one before it went elsewhere.
         self._delivery, self._has_gap = 0, False
-        self._grown_at = self._clock()
+        self._grown_at = self._pulled_at = self._clock()
         # Of the open request: how many more it can bring, and when it is surely over.
         self._due, self._over_at = 0, 0.0
 
@@ -85,8 +85,13 @@ class NatsReader(Reader):
         ]
 
     async def _wait(self) -> None:
+        is_over = self._due <= 0 or self._clock() >= self._over_at
+        if is_over and self._has_gap:
+            # By then the server gives what is missing before anything new, so that little more has to be held.
+            await asyncio.sleep(self._pulled_at + ACK_WAIT * 1.1 - self._clock())
         self._news.clear()
-        if self._due <= 0 or self._clock() >= self._over_at:
+        if is_over:
+            self._pulled_at = self._clock()
             # A message that is larger than `max_bytes` would never come.
             most = max(BATCH_BYTES, self._client.max_payload + 65536)
             request = json.dumps({"batch": BATCH, "max_bytes": most, "expires": _OPEN * 10**9}).encode()

@@ -13,7 +13,7 @@ from typing import Any
 from saga_operator.api.bindings import SecretKey
 from saga_operator.api.brokers import Kafka, Nats, SubscriptionStatus
 from saga_operator.api.connections import service_named
-from saga_operator.brokers.base import Access, Broker, BrokerError, broker_for
+from saga_operator.brokers.base import Access, Broker, BrokerError, broker_for, cancel
 from saga_operator.executors.rules import connection_problems
 from saga_operator.kube.api import PODS, ApiError, Cluster
 from saga_operator.kube.backoff import Backoff
@@ -113,14 +113,11 @@ class Brokers:
 
     async def _retire(self, link: Link) -> None:
         await link.idle()
-        self._keepers[link].cancel()
-        await asyncio.wait([self._keepers[link]])
+        await cancel([self._keepers[link]])
         del self._keepers[link]
 
     async def close(self) -> None:
-        for task in (tasks := [*self._keepers.values(), *self._closing]):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel([*self._keepers.values(), *self._closing])
 
     def _changed(self, key: Key) -> None:
         self._queue.add(key)
@@ -152,7 +149,8 @@ class Brokers:
         while True:
             for _ in range(_READ_AGAIN):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(broker.lost.wait(), _PING)
+                    async with asyncio.timeout(_PING):
+                        await broker.lost.wait()
                 await _unless_cluster_is_away(broker.ping())
             if await _unless_cluster_is_away(self._access(link)) not in (None, broker.access):
                 link.tell(None, BrokerError("Connecting", "its credentials have changed"))

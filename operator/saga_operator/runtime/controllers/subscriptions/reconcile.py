@@ -9,6 +9,7 @@ from saga_operator.api.brokers import Subscription, SubscriptionStatus
 from saga_operator.api.connections import ConnectionStatus
 from saga_operator.api.formats import read_status
 from saga_operator.api.values import Object
+from saga_operator.brokers.base import cancel
 from saga_operator.kube.api import NAMESPACES, created
 from saga_operator.runtime.controllers.subscriptions.subscriber import Subscriber
 from saga_operator.runtime.controllers.subscriptions.wanted import Wanted
@@ -39,7 +40,7 @@ class Subscriptions:
         if entry and old and old.link.connection is entry.summary:
             return
         if old:
-            await _stop(old.tasks)
+            await cancel(old.tasks)
             entry = store.connections.entry(key)
         if entry is None:
             store.brokers.drop(key)
@@ -93,11 +94,5 @@ class Subscriptions:
         return False
 
     async def close(self) -> None:
-        await _stop([task for reading in self._reading.values() for task in reading.tasks])
+        await cancel([task for reading in self._reading.values() for task in reading.tasks])
         await self._store.brokers.close()
-
-
-async def _stop(tasks: list[asyncio.Task[None]]) -> None:
-    # A client may swallow one cancellation.
-    while tasks := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(tasks, timeout=5)

@@ -22,7 +22,7 @@ from saga_operator.runtime.warning_events import warn
 log = logging.getLogger(__name__)
 
 # Seconds from one measuring of the lag to the next.
-MEASURE = 5
+_MEASURE = 5
 # Seconds for the definitions that are applied together with a subscription to the past.
 _SETTLE = 3
 _AGAIN = Backoff(0.2, 5)
@@ -115,7 +115,7 @@ class Subscriber:
         progress = self._progress
         while True:
             waiting, dealt_with = progress.lag or 0, progress.outcomes.total()
-            await asyncio.sleep(MEASURE)
+            await asyncio.sleep(_MEASURE)
             await self._measure(broker, reader, waiting - (progress.outcomes.total() - dealt_with))
 
     async def _measure(self, broker: Broker, reader: Reader, overdue: int) -> int:
