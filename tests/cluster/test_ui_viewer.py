@@ -15,7 +15,7 @@ from saga_operator.kube.client import Client
 from saga_operator.kube.connection import Connection
 from saga_operator.sources.actions import Answer, Request
 from saga_operator.sources.archive import ArchiveSource
-from saga_operator.ui import history
+from saga_operator.ui import history, live
 from saga_operator.ui.cache import Cache
 from saga_operator.ui.errors import (
     ConflictError,
@@ -194,14 +194,14 @@ def test_an_action_takes_its_verb_and_the_stop_that_the_page_showed(ui):
 
 def test_live_and_archived_runs_are_one_list(ui):
     saga, ns, person = unique("saga"), ui.namespace, ui.person("viewer")
-    live = [ui.lab.get(ui.lab.start(saga)) for _ in range(3)]
-    copies = [archives.settled(one["metadata"]["name"], ns, saga, "COMPENSATED") for one in live]
-    for copy, one in zip(copies, live, strict=True):
+    held = [ui.lab.get(ui.lab.start(saga)) for _ in range(3)]
+    copies = [archives.settled(one["metadata"]["name"], ns, saga, "COMPENSATED") for one in held]
+    for copy, one in zip(copies, held, strict=True):
         copy["metadata"] |= {field: one["metadata"][field] for field in ("uid", "creationTimestamp")}
     old = [archives.settled(f"old-{saga}-{index}", ns, saga, "COMPENSATED", second=index // 2) for index in range(5)]
-    old.append(namesake := archives.settled(live[0]["metadata"]["name"], ns, saga, "COMPENSATED"))
+    old.append(namesake := archives.settled(held[0]["metadata"]["name"], ns, saga, "COMPENSATED"))
     archives.store(ui.dsn, *copies, *old)
-    eventually(lambda: all(ui.shared.cache.row(ns, one["metadata"]["name"]) for one in live))
+    eventually(lambda: all(ui.shared.cache.row(ns, one["metadata"]["name"]) for one in held))
 
     def paged(**wanted):
         after, found = None, []
@@ -215,7 +215,7 @@ def test_live_and_archived_runs_are_one_list(ui):
         places = sorted(((one["metadata"]["creationTimestamp"], one["metadata"]["uid"]) for one in runs), reverse=True)
         return [(uid, archived) for _, uid in places]
 
-    assert paged() == newest_first(live, False) + newest_first(old, True)
+    assert paged() == newest_first(held, False) + newest_first(old, True)
     assert paged(phases=frozenset({"COMPENSATED"})) == newest_first(old, True)
     name = namesake["metadata"]["name"]
     assert [person.run(ns, name, uid=uid).archived for uid in (None, namesake["metadata"]["uid"])] == [False, True]
@@ -256,6 +256,19 @@ def test_a_list_is_read_in_part_and_paged_whether_live_or_archived(ui):
     assert seen(run, listed.run.name) == (["5", "6"], 7, 5, True)
     with pytest.raises(ConflictError, match="in the archive"):
         ui.person("runner").act(ns, run, Request("cancel"), uid=listed.parent_uid, stop=0)
+
+
+def test_of_more_children_than_a_page_reads_the_one_that_needs_a_person_is_read(ui, monkeypatch):
+    monkeypatch.setattr(live, "_MOST", 1)
+    branches = {"a": [ui.lab.http_step("ship")], "b": [SIGN]}
+    run = ui.lab.start(ui.lab.saga({"id": "both", "kind": "parallel", "branches": branches}))
+    person = ui.person("viewer")
+
+    def read():
+        children = person.run(ui.namespace, run).view.child_runs.values()
+        return [(child.spec.parent.item_id, child.approval is not None) for child in children]
+
+    eventually(lambda: read() == [("b", True)], read)
 
 
 def test_a_log_takes_the_right_to_pod_logs_whether_live_or_archived(ui):

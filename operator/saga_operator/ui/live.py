@@ -12,10 +12,11 @@ from saga_operator.plan.model import Plan
 from saga_operator.sources.items import below
 from saga_operator.sources.plans import Plans
 from saga_operator.ui.cache import Cache
+from saga_operator.ui.rows import Row
 from saga_operator.view.lists import Picking
 from saga_operator.view.stored import StoredRun
 
-# Of descendants on one page. The nearest come first, and the others have their link rows.
+# Of descendants on one page. Those that need a person come first, then the nearest. The rest have their link rows.
 _MOST = 100
 _AT_ONCE, _HELD_BYTES, _HELD_PLANS = 16, 8_000_000, 100
 
@@ -41,8 +42,10 @@ class LiveRuns:
         """By UID."""
         found: dict[str, StoredRun] = {}
         todo, room = below(root, 0, picking), _MOST + picking.first
+        urgent = self._leading_to_a_need(root) if todo else set()
         while todo and room > 0:
-            count = min(_AT_ONCE, room)
+            todo.sort(key=lambda one: one.name not in urgent)
+            count = min(_AT_ONCE, room, sum(one.name in urgent for one in todo) or room)
             batch, todo, room = todo[:count], todo[count:], room - count
             runs = await asyncio.gather(*(self._recent(root.summary.namespace, one.name) for one in batch))
             for wanted, run in zip(batch, runs, strict=True):
@@ -57,6 +60,16 @@ class LiveRuns:
         await plans.read(revisions)
         self._plans.update({(namespace, name): plan for name, plan in plans.found.items() if plan})
         return plans.found
+
+    def _leading_to_a_need(self, root: StoredRun) -> set[str]:
+        """The names of its family's runs that need a person, and of their ancestors."""
+        family, found = Row.of(root.object).family, set[str]()
+        runs = {row.run.name: row for row in self._cache.rows([root.summary.namespace]) if row.family == family}
+        for name in [name for name, row in runs.items() if row.needs]:
+            while name in runs and name not in found:
+                found.add(name)
+                name = runs[name].run.parent or ""
+        return found
 
     async def _recent(self, namespace: str, name: str) -> StoredRun | None:
         """As the watch last saw it."""
