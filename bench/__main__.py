@@ -5,12 +5,13 @@ import asyncio
 import statistics
 from collections import defaultdict
 
-from bench import calls, commands, jobs, lists, objects, release, rollouts, scale, undos
+from bench import archive, calls, commands, jobs, lists, objects, release, rollouts, scale, ui, undos
 from bench.stage import staged
 from tests.support.lab import prepare_cluster
 
 PARTS = {
-    "http": commands.measure,
+    "http": commands.measure("DBOS", "Restate", "Temporal"),
+    "http-alone": commands.measure(),
     "writes": commands.count_writes,
     "connections": calls.connections,
     "polls": calls.polls,
@@ -27,6 +28,9 @@ PARTS = {
     "spread": rollouts.spread,
     "rest": scale.rest,
     "history": scale.history,
+    "ui": ui.measure,
+    "archive": archive.cost,
+    "archive-search": archive.searches,
 }
 
 

@@ -3,17 +3,20 @@
 import asyncio
 import statistics
 import sys
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
+from bench.released import released
 from bench.stage import HTTP, JOB, each, steps, timed
+from saga_operator.api import names
 from saga_operator.kube.api import RUNS
 from tests.support.lab import unique
 
 
 @asynccontextmanager
-async def _peer(name):
+async def _peer(name, url):
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "bench.peers", name, stdin=pipe, stdout=pipe)
+    command = (sys.executable, "-m", "bench.peers", name, str(url))
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
 
     async def run(count):
         process.stdin.write(b"%d\n" % count)
@@ -43,30 +46,44 @@ async def _rate(run):
     return 500 / await run(500)
 
 
-async def _write_rate(stage, size):
-    """Status writes a second, in a namespace that no operator watches."""
+async def _floor(stage, saga):
+    """A runner that only makes the writes of that saga's run, in a namespace that no operator watches."""
+    await stage.run(saga)
+    await stage.quiet()
+    model, *_ = await stage.client.list(RUNS, stage.namespace, fields=f"spec.saga_name={saga}")
+    marks = {name: model["metadata"][name] for name in ("labels", "annotations")}
 
-    async def write(index):
-        body = RUNS.new("default", unique("write")) | {"spec": {"saga_name": "none", "saga_version": "1"}}
+    async def write(_):
+        body = RUNS.new("default", unique("write") + unique("")) | {"spec": model["spec"]}
         run = await stage.client.create(RUNS, body)
-        for count in range(50):
-            run = await stage.client.put_status(RUNS, run, {"stop": count + 1, "steps": records})
+        claim = marks | {"finalizers": [names.FINALIZER], "managedFields": [{}]}
+        run = await stage.client.patch(RUNS, run, {"metadata": claim})
+        for count in range(4):
+            status = model["status"] | {"stop": count, "steps": model["status"]["steps"][: count + 1]}
+            run = await stage.client.put_status(RUNS, run, status)
 
-    when = "2030-01-01T00:00:00.000001Z"
-    record = {"id": "step", "phase": "SUCCEEDED", "started_at": when, "finished_at": when, "output": {"data": {}}}
-    records = [record | {"forward": {"id": "0" * 32, "attempts": 1}}] * (size // 200)
-    return 16 * 51 / await timed(each(write, range(16)))
+    return lambda count: timed(each(write, range(count)))
 
 
-async def measure(stage, report):
-    saga = await stage.saga(steps(HTTP, 3))
-    async with _peer("temporal") as temporal, _peer("dbos") as dbos:
-        runners = {"saga-operator": lambda count: stage.run(saga, count), "Temporal": temporal, "DBOS": dbos}
-        for title, how in (("one saga of 3 steps, ms", _latency), ("500 at once, sagas/s", _rate)):
-            contenders = {name: lambda how=how, run=run: how(run) for name, run in runners.items()}
-            await report.compare(title, contenders, stage.quiet)
-    sizes = {f"{size // 1000} KB": lambda size=size: _write_rate(stage, size) for size in (2_000, 20_000)}
-    await report.compare("the API server alone, status writes/s", sizes, stage.quiet)
+def measure(*peers):
+    async def part(stage, report):
+        async with AsyncExitStack() as stack:
+            old = await stack.enter_async_context(released(stage))
+            saga, old_saga = await stage.saga(steps(HTTP, 3)), await old.saga(steps(HTTP, 3))
+            await old.quiet()
+            await old.run(old_saga)
+            runners = {
+                "saga-operator": lambda count: stage.run(saga, count),
+                "with names, as from GitOps": lambda count: stage.run(saga, count, named=True),
+                "0.1.0": lambda count: old.run(old_saga, count),
+                "the API server alone": await _floor(stage, saga),
+            }
+            runners |= {name: await stack.enter_async_context(_peer(name, stage.service)) for name in peers}
+            for title, how in (("one saga of 3 steps, ms", _latency), ("500 at once, sagas/s", _rate)):
+                contenders = {name: lambda how=how, run=run: how(run) for name, run in runners.items()}
+                await report.compare(title, contenders, stage.quiet)
+
+    return part
 
 
 async def count_writes(stage, report):

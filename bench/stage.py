@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import ClientTimeout, web
+from yarl import URL
 
 from saga_operator.kube.api import JOBS, PODS, RUNS, SAGAS
 from saga_operator.kube.client import Client, path
 from saga_operator.kube.connection import Connection
 from saga_operator.kube.watching import event
-from tests.support.lab import HOST, IMAGE, Lab, unique
+from tests.support.chart import as_list, render
+from tests.support.lab import HOST, IMAGE, Lab, sh, unique
 
 JOB = {"job": {"image": IMAGE, "command": ["true"]}}
 HTTP = {"http": {"service": "empty"}}
@@ -41,8 +43,10 @@ async def each(action, items, at_once=32):
 
 
 class Stage:
-    def __init__(self, lab, client, busy):
-        self.lab, self.client, self.namespace, self._busy = lab, client, lab.namespace, busy
+    runs, sagas = RUNS, SAGAS
+
+    def __init__(self, lab, client, service, busy):
+        self.lab, self.client, self.namespace, self.service, self.busy = lab, client, lab.namespace, service, busy
 
     async def create(self, kind, name, metadata=None, **fields):
         return await self.client.create(kind, kind.new(self.namespace, name, **metadata or {}) | fields)
@@ -79,12 +83,12 @@ class Stage:
             follower.cancel()
 
     def completions(self, end="COMPLETED"):
-        return self.watching(RUNS, lambda run: run["metadata"]["name"], fieldSelector=f"status.phase={end}")
+        return self.watching(self.runs, lambda run: run["metadata"]["name"], fieldSelector=f"status.phase={end}")
 
     async def saga(self, listed, **spec):
         name = unique("saga")
-        await self.create(SAGAS, name, spec={"version": "1", "steps": listed} | spec)
-        while not (conditions := (await self.client.get(SAGAS, self.namespace, name))["status"].get("conditions")):
+        await self.create(self.sagas, name, spec={"version": "1", "steps": listed} | spec)
+        while not (conditions := (await self.client.get(self.sagas, self.namespace, name))["status"].get("conditions")):
             await asyncio.sleep(0.05)
         assert conditions[0]["status"] == "True", conditions
         return name
@@ -98,14 +102,24 @@ class Stage:
         )
 
     async def start(self, saga, name, input=None):
-        await self.create(RUNS, name, spec={"saga_name": saga, "saga_version": "1", "input": input or {}})
+        await self.create(self.runs, name, spec={"saga_name": saga, "saga_version": "1", "input": input or {}})
 
-    async def run(self, saga, count=1, input=None, end="COMPLETED"):
-        """Seconds from the first create until `count` runs have come to that end."""
-        names = [f"{prefix}-{index}" for prefix in [unique("run")] for index in range(count)]
+    async def run(self, saga, count=1, input=None, end="COMPLETED", named=False):
+        """Seconds from the first create until `count` runs have come to that end. Unless `named`, as `saga run` does."""
+        spec, names = {"saga_name": saga, "saga_version": "1", "input": input or {}}, []
+        prefix = unique("run")
+
+        async def start(index):
+            meta = {"name": f"{prefix}-{index}"} if named else {"generateName": f"{prefix}-{index}-"}
+            body = self.runs.new(self.namespace, "") | {"metadata": meta | {"namespace": self.namespace}, "spec": spec}
+            names.append((await self.client.create(self.runs, body))["metadata"]["name"])
+
+        async def work():
+            await each(start, range(count))
+            await asyncio.gather(*map(completed, names))
+
         async with self.completions(end) as completed:
-            ends = asyncio.gather(*map(completed, names))
-            return await timed(asyncio.gather(each(lambda name: self.start(saga, name, input), names), ends))
+            return await timed(work())
 
     async def cost(self, work):
         before = self.cpu()
@@ -121,7 +135,7 @@ class Stage:
 
     async def quiet(self):
         """Until the machine is at least three quarters idle."""
-        if self._busy:
+        if self.busy:
             await asyncio.sleep(2)
             return
         for _ in range(240):
@@ -168,10 +182,17 @@ async def staged(busy=False):
     connection = await Connection.load()
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder), "--max-children", "256")
+        policies = ("policy-actions", "policy-namespaces", "policy-runs", "policy-tests")
+        sh(
+            "kubectl",
+            "apply",
+            "-f-",
+            input=as_list(render(*policies, release=lab.namespace, namespaces=[lab.namespace])),
+        )
         try:
             lab.expose("empty", runner.addresses[0][1])
             async with Client(connection) as client:
-                stage = Stage(lab, client, busy)
+                stage = Stage(lab, client, URL.build(scheme="http", host=HOST, port=runner.addresses[0][1]), busy)
                 warm_up = await stage.saga(steps(HTTP, 1))
                 await stage.quiet()  # a new CRD refuses watches for a moment
                 await stage.run(warm_up)
