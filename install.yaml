@@ -7788,6 +7788,7 @@ spec:
                     - never-happened
                     - delivered-twice
                     - undone-twice
+                    - every-time
                     type: string
                   step:
                     type: string

@@ -105,7 +105,7 @@ class Stage:
         await self.create(self.runs, name, spec={"saga_name": saga, "saga_version": "1", "input": input or {}})
 
     async def run(self, saga, count=1, input=None, end="COMPLETED", named=False):
-        """Seconds from the first create until `count` runs have come to that end. Unless `named`, as `saga run` does."""
+        """Seconds from the first create until `count` runs have come to that end. Unless `named`, as by `saga run`."""
         spec, names = {"saga_name": saga, "saga_version": "1", "input": input or {}}, []
         prefix = unique("run")
 

@@ -171,6 +171,7 @@ spec:
                     - never-happened
                     - delivered-twice
                     - undone-twice
+                    - every-time
                     type: string
                   step:
                     type: string

@@ -20,7 +20,8 @@ from tests.support.shelf import all_cases, example_test
     ],
 )
 def test_those_that_only_print(new_lab, example, words, steps):
-    assert example_test(new_lab(), example, *words.split()).passed == all_cases(*steps.split())
+    expected = all_cases(nested=[steps]) if "/" in steps else all_cases(*steps.split())
+    assert example_test(new_lab(), example, *words.split()).passed == expected
 
 
 def test_release(new_lab):

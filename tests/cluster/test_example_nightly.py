@@ -48,4 +48,4 @@ def test_its_undo_passes_saga_test(new_lab):
     lab.ledger.answer(None, billing)
     lab.expose("billing", lab.ledger.port)
     done = example_test(lab, "nightly", of=f"http://{lab.ledger.host}:{lab.ledger.port}")
-    assert done.passed == all_cases("invoice") and lab.list(SAGAS) == []
+    assert done.passed == all_cases(nested=["invoice"]) and lab.list(SAGAS) == []

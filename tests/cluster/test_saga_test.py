@@ -5,14 +5,17 @@ import shlex
 import signal
 import subprocess
 from functools import partial
+from itertools import count
+from urllib.parse import parse_qs
 
 import pytest
+import yaml
 
 from saga_operator.api import names
-from saga_operator.kube.api import ACTIONS, CONFIG_MAPS, REVISIONS, RUNS, SAGAS
+from saga_operator.kube.api import ACTIONS, CONFIG_MAPS, CONNECTIONS, REVISIONS, RUNS, SAGAS
 from tests.support import objects as kube
 from tests.support.events import emit
-from tests.support.lab import SAGA, eventually, sh, unique
+from tests.support.lab import ROOT, SAGA, eventually, sh, unique
 from tests.support.shelf import EVERY, Shelf, all_cases, definition, for_tests, saga_test, write
 
 TRIES = int(os.environ.get("SAGA_TEST_TRIES", 1))
@@ -69,7 +72,9 @@ def test_a_sound_saga_of_every_shape_passes_and_nothing_is_left(lab, shelf):
     words, before = every_shape(shelf), list(shelf.lines)
     for _ in range(TRIES):
         done = saga_test(lab, *words, "--strict")
-        assert sorted(done.passed) == sorted(all_cases("first", "left", "right", "item", "turn", "region/deploy"))
+        assert sorted(done.passed) == sorted(
+            all_cases("first", nested=["left", "right", "item", "turn", "region/deploy"])
+        )
     assert shelf.lines == before and "put/told" not in lab.ledger.effects()
     assert "tenant" not in [one["metadata"]["name"] for one in lab.list(SAGAS)]
     eventually(lambda: not leftovers(lab), lambda: leftovers(lab))
@@ -132,6 +137,50 @@ def test_a_flaw_in_a_child_ends_the_test_and_the_printed_command_repeats_it(lab,
     eventually(lambda: not leftovers(lab), lambda: leftovers(lab))
 
 
+@pytest.mark.parametrize("shape", ["list", "loop", "after a step that stays", "before the pivot"])
+def test_an_undo_that_is_right_only_the_first_time_is_blamed_itself(lab, shelf, shape):
+    inner = shelf.step("make", {"template": f"n$[[ {'iteration' if shape == 'loop' else 'index'} ]]"})
+    inner["compensation"]["http"]["path"] = "/take/n0"
+    each = {"kind": "for_each", "items": {"value": [1, 2]}, "parallelism": 1}
+    each = {"kind": "loop", "until": {"cel": "iteration == 1"}, "max_iterations": 2} if shape == "loop" else each
+    first = [shelf.step("mail", compensation={"none": "it is sent"})] * ("stays" in shape)
+    last = {"id": "sure", "kind": "approval", "timeout": "1h", "pivot": True} if "pivot" in shape else shelf.step("z")
+    file = write(lab, definition(*first, {"id": "each", "steps": [inner]} | each, last))
+    # The same ids each time.
+    done = saga_test(lab, file, "--probe", f"cut -d' ' -f1,2 {shelf.file}", "--reset", shelf.reset, code=1)
+    assert done.outcome("failure") == done.bad == [("make", "every-time")] and "+n1 row" in done.out
+
+
+def test_the_manual_s_recipe_for_an_id_that_the_server_picks_passes(lab, shelf):
+    made, ids = {}, count(1)
+
+    def billing(call):
+        if call.method == "POST":
+            made[id := f"c{next(ids)}"] = parse_qs(call.body.decode())["metadata[run]"][0]
+            answer = 200, {"id": id}
+        elif call.method == "GET":
+            answer = 200, {"data": [{"id": id} for id, mark in made.items() if call.name.endswith(mark)]}
+        else:
+            answer = (204, b"") if made.pop(call.name.rpartition("/")[2], None) else (404, {})
+        shelf.file.write_text("\n".join(made))
+        return answer
+
+    shelf.file.write_text("")
+    lab.ledger.answer(None, billing)
+    name = unique("billing")
+    lab.create(CONNECTIONS, name, spec={"http": {"service": "ledger"}})
+    recipe = (ROOT / "docs/other-apis.md").read_text().partition("```yaml\n- id: customer")[2].partition("```")[0]
+    steps = yaml.safe_load("- id: customer" + recipe.replace("billing", name))
+    done = saga_test(lab, write(lab, definition(*steps)), "--probe", shelf.probe, "--strict")
+    assert len(done.passed) == 5
+
+
+def test_a_second_delivery_that_is_refused_is_pointed_out(lab, shelf):
+    lab.ledger.answer("put/a", lambda call: (422, {"message": "taken"}) if shelf._of("a") else shelf._serve(call))
+    done = saga_test(lab, write(lab, definition(shelf.step("a"))), "--step", "a", "--case", "delivered-twice")
+    assert "but the second delivery failed" in done.out and "taken" in done.out
+
+
 def test_what_is_left_behind_ends_the_test(lab, shelf):
     shelf.flaws["a"] = "does not dedupe"
     step = shelf.step("a")
@@ -139,6 +188,7 @@ def test_what_is_left_behind_ends_the_test(lab, shelf):
     done = saga_test(lab, write(lab, definition(step, shelf.step("b"))), "--probe", shelf.probe, "--keep", code=1)
     assert list(done.cases) == [("a", "succeeds"), ("a", "answer-lost"), ("b", "is not tried")]
     (kept,) = own_runs(lab)
+    assert f"{kept}, of another test" in saga_test(lab, write(lab, definition(step)), code=1).out
     assert kept in done.out and lab.status(kept)["phase"] == "FAILED"
     sh(*SAGA, "abandon", kept, "-n", lab.namespace, "--note", "seen")
     lab.delete(kept)
@@ -175,11 +225,11 @@ def test_a_bad_probe_is_an_error(lab, shelf, probe, said):
 
 
 def test_a_step_that_fails_by_itself_is_an_error(lab, shelf):
-    shelf.flaws["b"] = "is refused"
+    lab.ledger.answer("put/b", (500, {"message": "no room"}))
     done = saga_test(lab, write(lab, definition(shelf.step("a"), shelf.step("b"))), "--probe", shelf.probe, code=1)
     assert done.outcome("error") == done.bad == [("b", "succeeds")] and "no room" in done.out
     done = saga_test(lab, write(lab, definition(shelf.step("a"), kube.NEVER)), code=1)
-    assert done.outcome("error") == [("", "whole-run")] and "does not succeed with this input" in done.out
+    assert done.outcome("error") == [("", "the run")] and "does not succeed with this input" in done.out
 
 
 def beyond_return(shelf):
@@ -193,6 +243,10 @@ def test_it_stops_short_of_what_cannot_be_undone(lab, shelf):
     done = saga_test(lab, *beyond_return(shelf))
     assert done.passed == all_cases("a") and set(lab.ledger.effects()) == {"put/a", "take/a"}
     assert done.cases["pay", "is not tried"] == ("skipped", "mail has no undo; --reset goes on")
+    assert (
+        "mail has no undo, so b is tried only with --reset"
+        in saga_test(lab, *beyond_return(shelf), "--step", "b", code=1).out
+    )
     pivot = {"id": "sure", "kind": "approval", "timeout": "1h", "pivot": True}
     after = {"id": "ship", "http": {"service": "ledger", "path": "/put/ship"}}
     done = saga_test(lab, write(lab, definition(shelf.step("a"), pivot, after)))

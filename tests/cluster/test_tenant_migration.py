@@ -167,7 +167,7 @@ def test_every_script_may_run_twice_and_an_undo_touches_only_its_own_work(db):
 def test_its_undo_passes_saga_test_and_one_that_forgets_an_index_does_not(db):
     lab, words = db.lab, ("-i", 'tenants:=["acme"]')
     done = example_test(lab, "tenant-migration", *words, of="acme")
-    assert done.passed == all_cases("expand")
+    assert done.passed == all_cases(nested=["expand"])
     assert done.outcome("skipped") == [("backfill", "is not tried"), ("contract", "is not tried")]
 
     def psql(sql):

@@ -17,7 +17,7 @@ CASES = {words: fault for fault, words in WORDS.items()} | {
     "succeeds": "succeeds",
     "succeeds as far as it is tried": "whole-run",
 }
-EVERY = [case for case in CASES.values() if case != "whole-run"]
+EVERY = [case for case in CASES.values() if case not in ("whole-run", "every-time")]
 
 
 def for_tests(lab, value="true"):
@@ -62,8 +62,6 @@ class Shelf:
         return [line for line in self.lines if line.split()[0] == name]
 
     def _put(self, call, name, flaw):
-        if flaw == "is refused":
-            return 422, {"message": "no room"}
         if flaw == "deletes what was there" and self._of(name):
             return 200, {"id": 0}
         if call.command_id not in self._made or flaw == "does not dedupe":
@@ -128,8 +126,9 @@ def saga_test(lab, *words, code=0, **options):
     return Tested(done.returncode, out, cases)
 
 
-def all_cases(*steps):
-    return [*((step, case) for step in steps for case in EVERY), ("", "whole-run")]
+def all_cases(*steps, nested=()):
+    cases = [(step, case) for step in (*steps, *nested) for case in EVERY + ["every-time"] * (step in nested)]
+    return [*cases, ("", "whole-run")]
 
 
 def example_test(lab, example, *words, of="", **options):

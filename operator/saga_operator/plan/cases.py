@@ -16,6 +16,7 @@ WORDS: dict[Fault, str] = {
     "never-happened": "never happens, but is in doubt",
     "delivered-twice": "is delivered twice",
     "undone-twice": "has its undo delivered twice",
+    "every-time": "is undone everywhere that it ran",
 }
 
 
@@ -24,6 +25,8 @@ class Listed(NamedTuple):
     faults: list[Fault]
     # The step that a test must pass to reach this one, or this one itself, and why it does not unasked.
     barrier: str | None
+    # A step that stays runs in the same loop, branches, list or children.
+    beside_final: bool
 
 
 def overlaid(catalog: Catalog, definitions: list[Object]) -> Catalog:
@@ -46,34 +49,38 @@ def why_final(step: PlanStep) -> str | None:
     return "has no undo" if step.kind == "commit" and step.undo is None else None
 
 
-def faults_of(step: PlanStep, *, final: bool) -> list[Fault]:
+def faults_of(step: PlanStep, *, final: bool, nested: bool = False) -> list[Fault]:
     """Of a step that is `final`, only a `verify` and a second delivery can be tried."""
     assert step.task
     judged = not final or step.verify is not None
     # The engine never sends such a step again, even after a crash.
     once = step.task.attempts == 1 and step.verify is not None and rules_of(step.task).under_way is InProcess
-    applies = (True, judged, judged, not once, not final)
+    applies = (True, judged, judged, not once, not final, nested and not final)
     return [fault for fault, holds in zip(WORDS, applies, strict=True) if holds]
 
 
 def listed(plan: Plan, find: Callable[[str, str], Plan | None]) -> list[Listed]:
     """The commit steps of a saga and its children, each once, in the order that they are written."""
     first: dict[str, Listed] = {}
-    barrier: str | None = None
-    for name, step, past_pivot in _steps(plan.name, plan, find, False, set()):
-        why = why_final(step)
-        barrier = barrier or (why and f"{name} {why}")
-        if step.kind == "commit":
-            first.setdefault(name, Listed(name, faults_of(step, final=past_pivot or bool(why)), barrier))
+    barrier, past_pivot = None, False
+    for top in plan.steps:
+        inner = list(_steps(plan.name, plan, top, find, set()))
+        finals = any(why_final(step) for _, step in inner)
+        for name, step in inner:
+            why = why_final(step)
+            barrier, past_pivot = barrier or (why and f"{name} {why}"), past_pivot or step.pivot
+            if step.kind == "commit":
+                faults = faults_of(step, final=past_pivot or bool(why or why_final(top)), nested=step is not top)
+                first.setdefault(name, Listed(name, faults, barrier, finals))
     return list(first.values())
 
 
 def _steps(
-    root: str, plan: Plan, find: Callable[[str, str], Plan | None], past_pivot: bool, seen: set[tuple[str, str]]
-) -> Iterator[tuple[str, PlanStep, bool]]:
-    for step in plan.every.values():
-        yield name_of(root, plan, step.id), step, past_pivot
-        past_pivot |= step.pivot
+    root: str, plan: Plan, top: PlanStep, find: Callable[[str, str], Plan | None], seen: set[tuple[str, str]]
+) -> Iterator[tuple[str, PlanStep]]:
+    for step in top.within():
+        yield name_of(root, plan, step.id), step
         if step.spawn and (wanted := (step.spawn.saga_name, step.spawn.saga_version)) not in seen:
             seen.add(wanted)
-            yield from _steps(root, child, find, past_pivot, seen) if (child := find(*wanted)) else ()
+            if child := find(*wanted):
+                yield from (found for own in child.steps for found in _steps(root, child, own, find, seen))

@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
+from contextlib import suppress
 
 from saga_operator.cli.render import output
-from saga_operator.cli.testing.suite import Suite
+from saga_operator.cli.testing.suite import StopError, Suite
+from saga_operator.cli.testing.verdicts import Finding, Result
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -18,12 +20,18 @@ async def run_and_clean_up(suite: Suite, step: str | None, case: str | None) -> 
     suite.report.pause()
     for number in _SIGNALS:
         loop.remove_signal_handler(number)
-    closing = asyncio.create_task(suite.runs.close())
     if work.cancelled():
         suite.report.stopped = "interrupted"
-        output.warn("undoing the run under way; Ctrl-C again leaves that to the operator")
-    for run in await closing:
+        suite.report.results.append(Result(None, "none", "error", [Finding("it was interrupted", [])], own="the test"))
+        output.warn(
+            f"ending {suite.runs.last_name}, which undoes what it can; Ctrl-C again leaves that to the operator"
+        )
+    for run in await suite.runs.close():
         output.warn(f"{run.name} could not be undone: {run.status.reason}: {run.status.message}")
     if not work.cancelled():
         work.result()
+    elif suite.reset:
+        # The run may have been past its pivot.
+        with suppress(StopError):
+            await suite.clear(suite.runs.last_name)
     return work.cancelled()

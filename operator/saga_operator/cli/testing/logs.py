@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from saga_operator.api.codes import Code
 from saga_operator.api.commands import DIRECTIONS
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import StepRecord
@@ -15,22 +16,21 @@ from saga_operator.kube.pod_logs import holds_secret
 from saga_operator.sources.logs import AttemptPod, UnreadableLogError, log_lines, pod_selector
 from saga_operator.view.run import RunView
 
-_LINES = 12
+_LINES, _MOST = 12, 40
 _NAMES = {"forward": "step"}
 
 
-async def of_case(client: Client, root: RunView, subject: Subject | None) -> list[str]:
-    """Of the step under test, and of any at which a run has failed."""
+async def of_case(client: Client, root: RunView, subject: Subject | None, step: str | None) -> list[str]:
+    """Of the execution under test, or else of each of that step's; and of any at which a run has failed."""
     lines: list[str] = []
     for _, run in root.with_descendants():
-        blamed = {one.step for one in (run.status.error, run.status.cause) if one and one.code != "CANCELLED"}
+        blamed = {one.step for one in (run.status.error, run.status.cause) if one and one.code != Code.CANCELLED}
         for record in run.status.steps:
-            is_subject = subject and (subject.run, subject.id, subject.iteration) == (
-                run.name,
-                record.id,
-                record.iteration,
-            )
-            if is_subject or (record.id in blamed and (run.phase == Phase.FAILED or record.error) and len(lines) < 100):
+            at = run.name, record.id, record.iteration
+            is_subject = subject is not None and (subject.run, subject.id, subject.iteration) == at
+            is_named = subject is None and record.id == (step or "").rpartition("/")[2]
+            has_failed = record.id in blamed and (run.phase == Phase.FAILED or record.error)
+            if is_subject or ((is_named or has_failed) and len(lines) < _MOST):
                 lines += [*_commands(record), *await _pods(client, run, record)]
     return lines
 

@@ -53,7 +53,8 @@ class Command:
                         os.killpg(process.pid, signal.SIGKILL)
                     await process.wait()
             if code:
-                raise ProbeError(f"the {self.what} exited with {code}", _end(errors) or _end(out))
+                hint = "; a script that is there may lack its x bit, or have CRLF line ends" * (code in (126, 127))
+                raise ProbeError(f"the {self.what} exited with {code}{hint}", _end(errors) or _end(out))
             out.seek(0)
             if len(text := out.read(PROBE_LIMIT + 1)) > PROBE_LIMIT:
                 raise ProbeError(f"the {self.what} printed over {PROBE_LIMIT:,} bytes; print a digest of large data")

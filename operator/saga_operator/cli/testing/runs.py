@@ -10,10 +10,11 @@ import click
 
 from saga_operator.api import names
 from saga_operator.api.phases import Phase
+from saga_operator.api.records import StepRecord
 from saga_operator.api.testing import Pause, Progress, TestSpec
 from saga_operator.api.values import Object
 from saga_operator.cli.session import Session
-from saga_operator.kube.api import ACTIONS, RUNS, annotation
+from saga_operator.kube.api import ACTIONS, RUNS, annotation, selector
 from saga_operator.kube.client import path
 from saga_operator.sources.actions import Actions, Request
 from saga_operator.sources.following import FollowedRun
@@ -52,7 +53,10 @@ class Runs:
 
     @property
     def next_name(self) -> str:
-        return f"test-{self._label}-{self._started + 1}-{names.slug(self._spec['saga_name'], 30)}"
+        return self._name(self._started + 1)
+
+    def _name(self, number: int) -> str:
+        return f"test-{self._label}-{number}-{names.slug(self._spec['saga_name'], 30)}"
 
     async def play(
         self, test: TestSpec, probe: Callable[[str], Awaitable[bytes]], tell: Callable[[Played], None]
@@ -96,8 +100,24 @@ class Runs:
     async def view(self, run: StoredRun) -> RunView:
         return await FollowedRun(self._client, run).read()
 
-    async def child(self, name: str) -> StoredRun | None:
-        return ((found := await self._client.get(RUNS, self._namespace, name)) and StoredRun(found)) or None
+    async def record(self, played: Played) -> StepRecord | None:
+        """Of the execution that was under test."""
+        if (subject := played.progress.subject) is None:
+            return None
+        is_own = subject.run == played.stored.summary.name
+        holder = played.stored.object if is_own else await self._client.get(RUNS, self._namespace, subject.run)
+        records = StoredRun(holder).status.steps if holder else []
+        return next((one for one in records if (one.id, one.iteration) == (subject.id, subject.iteration)), None)
+
+    async def others(self) -> list[str]:
+        """Runs of the same saga that another test has not seen to their end."""
+        fields = selector(spec__saga_name=self._spec["saga_name"])
+        found = map(StoredRun, await self._client.list(RUNS, self._namespace, labels=names.TEST, fields=fields))
+        return [run.summary.name for run in found if run.spec.test and not run.status.settled]
+
+    @property
+    def last_name(self) -> str:
+        return self._name(self._started)
 
     def keep(self, run: StoredRun) -> None:
         del self._own[run.summary.uid]

@@ -91,7 +91,7 @@ def of_verify(record: StepRecord | None, fault: Fault) -> Iterator[Finding]:
         yield Finding("the step never happened, but its verify said that it did", [])
 
 
-def of_probes(played: Played, start: bytes, end: bytes) -> Iterator[Finding]:
+def of_probes(played: Played, expected: bytes | None, end: bytes) -> Iterator[Finding]:
     probes = played.probes
     if "between" in probes and "after" in probes and probes["between"] != probes["after"]:
         found = diff(probes["between"], probes["after"], "after the first delivery", "after the second")
@@ -99,5 +99,14 @@ def of_probes(played: Played, start: bytes, end: bytes) -> Iterator[Finding]:
     if "undone" in probes and probes["undone"] != probes["before"]:
         found = diff(probes["before"], probes["undone"], "before the step", "after its undo")
         yield Finding("the probe is not as it was before the step", found)
-    if end != start and not played.progress.irreversible:
-        yield Finding("the probe is not as it was before the run", diff(start, end, "before the run", "after it"))
+    if expected is not None and end != expected:
+        when = "after the other cases" if played.progress.irreversible else "before the run"
+        yield Finding(f"the probe is not as it was {when}", diff(expected, end, when, "after this run"))
+
+
+def remark(record: StepRecord | None, fault: Fault) -> str:
+    if fault == "delivered-twice" and record and record.error:
+        return (
+            f"but the second delivery failed ({record.error.message}), so without a verify a lost answer ends the run"
+        )
+    return ""

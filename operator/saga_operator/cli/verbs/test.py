@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from saga_operator.cli.testing.suite import Suite
     from saga_operator.cli.testing.verdicts import Result
 
-CASES = ("succeeds", "answer-lost", "never-happened", "delivered-twice", "undone-twice", "whole-run")
+CASES = ("succeeds", "answer-lost", "never-happened", "delivered-twice", "undone-twice", "every-time", "whole-run")
 _DATA: dict[str, Any] = {"multiple": True, "metavar": "DATA"}
 _DURATION: dict[str, Any] = {"type": options.Duration(), "show_default": True}
 # Those that the command to repeat a case leaves out.
@@ -27,7 +27,7 @@ _NOT_REPEATED = ("step", "case", "junit", "strict")
 @click.option("--probe", metavar="COMMAND", help="Prints the state of the world, which each case must leave as it was.")
 @click.option("--reset", metavar="COMMAND", help="Puts the world back. With it, the test goes past the pivot.")
 @click.option("--step", help="Try only this one.")
-@click.option("--case", type=click.Choice(CASES), metavar="CASE", help=f"Try only this one: {', '.join(CASES)}.")
+@click.option("--case", type=click.Choice(CASES), metavar="CASE", help=f"Of that step: {', '.join(CASES)}.")
 @click.option("--answer", **_DATA, help="STEP.FIELD=VALUE: an approval's output, or a wait step's event.")
 @click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Write the results here too.")
 @click.option("--keep", is_flag=True, help="Stop at the first failure, and leave its run to look at.")
@@ -47,7 +47,9 @@ def command(namespace: str | None, context: str | None, kubeconfig: str | None, 
       saga test tenant.yaml -i name=acme --probe ./state.sh
     """
     if given["case"] and (given["case"] == "whole-run") == bool(given["step"]):
-        raise click.UsageError("--case needs --step, but for whole-run, which takes none")
+        raise click.UsageError("--case whole-run takes no --step" if given["step"] else "--case needs --step")
+    if given["strict"] and not given["probe"]:
+        raise click.UsageError("--strict needs --probe, without which no step is observed")
     env = {name: value for name, value in (("KUBECONFIG", kubeconfig), ("SAGA_CONTEXT", context)) if value}
     code = connected(lambda session: _test(session, env, **given), namespace, context, kubeconfig)
     raise click.exceptions.Exit(code)
@@ -96,6 +98,13 @@ async def _suite(session: Session, env: dict[str, str], given: dict[str, Any]) -
     actions = await Actions.as_caller(session.client, session.namespace)
     spec = {"saga_name": plan.name, "saga_version": plan.version, "input": found.input(given["words"])}
     tried = [one for one in found.steps if step in (None, one.name) and (reset or not one.barrier)]
+    for one in found.steps:
+        if one.name == step and not tried:
+            raise click.ClickException(f"{one.barrier}, so {step} is tried only with --reset")
+        if one.name == step and given["case"] not in (None, "succeeds", *one.faults):
+            raise click.ClickException(
+                f"{step} has no case {given['case']}, only: {', '.join(['succeeds', *one.faults[1:]])}"
+            )
     report = Report(1 if given["case"] else sum(len(one.faults) for one in tried) + (not step), _repeater())
     output.show(
         [output.line((f"{plan.name} {plan.version}", "bold"), f" in namespace {session.namespace}"), output.line()]
@@ -106,7 +115,8 @@ async def _suite(session: Session, env: dict[str, str], given: dict[str, Any]) -
 
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds * 1000), 60_000)
-    return (f"{min(minutes, 99_999)}m" if minutes else "") + (f"{rest}ms" if rest or not minutes else "")
+    rest_text = f"{rest}ms" if rest % 1000 else f"{rest // 1000}s"
+    return (f"{min(minutes, 99_999)}m" if minutes else "") + (rest_text if rest or not minutes else "")
 
 
 def _repeater() -> "Callable[[Result], str]":

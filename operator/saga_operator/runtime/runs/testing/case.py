@@ -51,6 +51,8 @@ class Case:
         self.over = False
         # Some run has sent its pivot, and cannot.
         self._committed = False
+        # Of `every-time`, which singles out no execution of its step.
+        self._has_run = False
         self._wanted: Pause | None = None
         self._probed: set[Pause] = set()
         self._approvers = count(1)
@@ -89,7 +91,7 @@ class Case:
         if self._wanted and (self.over or self.family.is_still):
             self.progress.pause = self._wanted
         elif self.family.is_still and not (self.progress.subject or self.over):
-            self.over, self.progress.struck = True, self.test.step is None
+            self.over, self.progress.struck = True, self.test.step is None or self._has_run
 
     def _pauses(self, pause: Pause) -> bool:
         if not self.test.probed or self.progress.trouble or pause in self._probed:
@@ -107,7 +109,8 @@ class Case:
             if struck is None:
                 return None
             # The pass that ends the step is the one that turns back, so that nothing follows it.
-            decision = await self._plain(ask) if self.over != was_over and struck is decision else struck
+            turns = self.over != was_over and struck is decision and not decision.state.unwinding
+            decision = await self._plain(ask) if turns else struck
         if self._holds(ask, decision):
             return None
         if decision.state.phase == Phase.COMPLETED and ask.run == self.root:
@@ -133,7 +136,7 @@ class Case:
             by = f"{faults.TESTER} #{next(self._approvers)}"
             decision = await ask.decide(state, faults.with_action(facts, state, now, "approve", by, output=answer))
             if why := decision.answers[-1].refusal:
-                self.give_up(f"{self._name(ask, step)} was not approved: {why}")
+                self.give_up(f"{step.id} was not approved: {why}; --answer {step.id}.FIELD=VALUE fills in its form")
         else:
             command = state.open_command
             if step and step.reply and answer is not None and isinstance(command, Due):
@@ -191,11 +194,15 @@ class Case:
         step = ask.plan.by_id[opens.step] if opens and opens.attempt == 1 else None
         final = self._final_step(ask, decision)
         ends = ask.run == self.root and state.phase == Phase.COMPLETED != ask.state.phase
-        if (final and not self.test.to_the_end) or (ends and not (self._committed or state.past_pivot)):
+        may_pass = self.test.to_the_end and not (final and final.pivot and self.test.fault == "every-time")
+        if (final and not may_pass) or (ends and not (self._committed or state.past_pivot)):
             return True
         if not (step and opens and step.kind == "commit"):
             return False
         name, passed = self._name(ask, step), self.test.passed
+        if self.test.fault == "every-time":
+            self._has_run |= name == self.test.step
+            return name != self.test.step and name not in (passed or ())
         if progress.subject is None:
             if name != (self.test.step or (name if passed is not None and name not in passed else None)):
                 return passed is not None and name not in passed
