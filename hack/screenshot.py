@@ -1,5 +1,6 @@
-"""Makes docs/compensated.svg: runs a saga, and draws what `saga status` then writes to a terminal.
+"""Makes docs/compensated.svg and docs/ui.png: runs a saga, and draws its `saga status` and its web page.
 
+    hack/tools.sh browser
     hack/cluster.sh exec .venv/bin/python -m hack.screenshot
 
 The cluster and the operator are real. The shop's services are the tests' ledger, which answers after a pause.
@@ -19,6 +20,7 @@ from unittest import mock
 from rich.console import Console
 from rich.text import Text
 
+from tests.support.browser import chromium, served, signed_in
 from tests.support.lab import ROOT, SAGA, Lab, sh
 
 RUN = "order-7421"
@@ -100,6 +102,16 @@ def picture(screen):
     )
 
 
+def photograph(lab, file):
+    """From the top of the page to the end of its steps."""
+    with chromium() as browser, served("-n", lab.namespace) as address:
+        page = signed_in(browser, address(), viewport={"width": 1080, "height": 1200})
+        page.goto(f"/runs/{lab.namespace}/{RUN}")
+        page.get_by_text("Live", exact=True).wait_for()
+        steps = page.locator("#steps").bounding_box()
+        page.screenshot(path=file, clip={"x": 0, "y": 0, "width": 1080, "height": steps["y"] + steps["height"] + 14})
+
+
 def main():
     if not os.environ.get("SAGA_TEST_CLUSTER"):
         raise SystemExit("this changes the cluster that it runs on; start it with hack/cluster.sh exec")
@@ -112,6 +124,7 @@ def main():
             run_saga(lab)
             command = ("status", RUN, "-n", lab.namespace)
             screen = f"$ saga {' '.join(command)}\n" + on_terminal(*SAGA, *command)
+            photograph(lab, ROOT / "docs/ui.png")
         finally:
             lab.close()
     (ROOT / "docs/compensated.svg").write_text(picture(screen))

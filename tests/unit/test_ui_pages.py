@@ -89,6 +89,7 @@ def test_a_long_run_opens_at_the_page_where_the_work_is_and_has_each_step_on_one
     assert shown("") == shown("page=99") == [*(f"s{at}" for at in range(3900, 3999)), "now"]
     assert shown("page=2") == shown("step=s150") == [f"s{at}" for at in range(100, 200)]
     assert len(drawn(view)) < 150_000
+    assert "1 to 60 of 4,000" in drawn(view, *links(drawn(view), "history="))
 
 
 def clock(*intervals):

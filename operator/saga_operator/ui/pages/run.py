@@ -1,5 +1,6 @@
 """A run's page."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -15,7 +16,7 @@ from saga_operator.view.brief import AT_WORK
 from saga_operator.view.run import RunView
 from saga_operator.view.tree import Tree
 
-_ROWS, _ENTRIES, _ASKED = 100, 60, 10
+_ROWS, _ENTRIES, _ASKED, _LONG = 100, 60, 10, 300
 
 
 async def page(request: web.Request) -> web.Response:
@@ -33,6 +34,8 @@ async def page(request: web.Request) -> web.Response:
         logs = await step.logs(viewer, node.run, node.step, query.get("log"), more="lines" in query)
     offered = [] if opened.archived else [offer.verb for offer in run.offers if offer.verb not in actions.ANSWERS]
     verbs = await viewer.verbs(run.namespace, run.name, offered) if offered else frozenset()
+    # A long run's would take as long to work out as all the rest of its page.
+    whole_history = len(rows) <= _LONG or "history" in query
     waiting = [(items, one) for items, one in family if one.approval]
     patience = rendering.IDLE if run.summary.ended else rendering.STEADY
     return rendering.render(
@@ -51,10 +54,11 @@ async def page(request: web.Request) -> web.Response:
         applied=next((act for _, one in family for act in one.status.actions if act.uid == query.get("applied")), None),
         rows=paged,
         clock=steps.Clock(run.period.start.timestamp(), rows),
+        whole_history=whole_history,
         given=given,
         logs=logs,
         changes=changes.told(node.step, everything=True) if node and node.step else [],
-        history=Paged.of(_history(family), page_number(request, "history"), _ENTRIES),
+        history=Paged.of(_history(family, with_steps=whole_history), page_number(request, "history"), _ENTRIES),
         labels={name: value for name, value in run.labels.items() if not labels.why_not_free(name)}
         | (run.status.labels or {}),
     )
@@ -86,12 +90,12 @@ def _stuck(run: RunView, family: list[tuple[tuple[str, ...], RunView]]) -> dict[
     return dict(islice(found.items(), _ASKED))
 
 
-def _history(family: list[tuple[tuple[str, ...], RunView]]) -> list[history.Line]:
-    """The run's own and its branches', and what people did to any other descendant."""
+def _history(family: list[tuple[tuple[str, ...], RunView]], *, with_steps: bool) -> list[history.Line]:
+    """The steps are the run's own and its branches'. What people did is told of every descendant."""
     lines = []
     for items, run in family:
-        if not items or run.part == "branch":
+        if with_steps and (not items or run.part == "branch"):
             lines += history.rows(run, items)
-        elif run.status.actions:
-            lines += [line for line in history.rows(run, items) if line.colour == "bold"]
+        elif not items or run.status.actions:
+            lines += history.rows(replace(run, status=run.status.model_copy(update={"steps": []})), items)
     return sorted(lines, key=lambda line: line.at)
