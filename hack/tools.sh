@@ -82,7 +82,7 @@ postgresql() {
 
 # The pages' tests take Chromium from PATH, and axe-core from its makers' package.
 browser() {
-  quietly command -v chromium || debian chromium fonts-dejavu-core
+  quietly command -v chromium || debian chromium-headless-shell fonts-dejavu-core
   [ ! -f "$TOOLS/share/axe.min.js" ] || return 0
   quietly command -v npm || conda_forge "$TOOLS" "npm node" nodejs
   say "Taking axe-core from its package"

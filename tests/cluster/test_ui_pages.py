@@ -190,6 +190,18 @@ def test_a_run_is_cancelled_undone_by_a_mended_version_or_abandoned(site, page, 
     expect(page.locator("#offers a")).to_have_count(0)
 
 
+def test_a_notification_is_given_up_and_the_children_of_a_run_that_has_turned_back_are_cancelled(page, lab):
+    lab.ledger.answer("tell", BROKEN)
+    tell = lab.http("tell") | {"at": ["compensated"], "retry": {"backoff": "1m"}}
+    run = lab.start(lab.saga(spawn(lab.saga(pause())), things.NEVER, join(), notify=[tell]), items("oslo"))
+    lab.until(run, phase="COMPENSATING")
+    show(page, lab, run)
+    confirm(page, "Cancel its children", "no use waiting", "The children that the run waits for are stopped")
+    says(page, "#details", "notify[0] at compensated: pending")
+    confirm(page, "Give up notifications", "the chat is gone", "never sent")
+    says(page, "#details", "notify[0] at compensated: undelivered")
+
+
 def test_a_person_says_what_became_of_a_pivot_and_gives_what_an_undo_lacks(page, lab):
     lab.ledger.answer("pivot", BROKEN)
     schema = {"type": "object", "properties": {"receipt": {"type": "integer"}}}
@@ -425,13 +437,17 @@ def test_a_saga_s_page_shows_its_paths_and_schedule_and_starts_a_run(site, page,
     child = lab.saga(lab.http_step("pack"))
     schema = FORM | {"properties": FORM["properties"] | {"items": {"type": "array"}, "size": {"enum": [1, "1x"]}}}
     trigger = {"schedule": "0 0 29 2 *", "input": {"ticket": "0"}}
+    again = {"id": "again", "kind": "loop", "steps": [final_step(lab, "ask", kind="reason")], "max_iterations": 2}
     steps = lab.http_step("hold"), spawn(child), join(), final_step(lab, "ship", pivot=True)
-    saga = lab.saga(*steps, input_schema=schema, trigger=trigger)
+    saga = lab.saga(*steps, again | {"until": {"cel": "true"}}, input_schema=schema, trigger=trigger)
+    page.goto(f"/sagas/{lab.namespace}/{lab.saga(spawn('no-such-saga'), join())}")
+    says(page, "#not-ready", "no-such-saga")
+    expect(page.locator("main form")).to_have_count(0)
     page.goto("/sagas")
     says(page, "main", saga)
     is_usable(page)
     press(page, saga, "link")
-    says(page, "#graph", "undo hold", "undo the children of fan", "only goes forward")
+    says(page, "#graph", "undo hold", "undo the children of fan", "only goes forward", "up to 2 times")
     says(page, "#schedule", "0 0 29 2 *", "-02-29 00:00:00 UTC")
     row = page.locator("#paths tr", has=page.get_by_role("rowheader", name="ship"))
     expect(row.locator("td")).to_have_text(["is rejected", "Compensated", "fan → hold", "–"])  # noqa: RUF001

@@ -1,6 +1,7 @@
 """Real Chromium, and `saga ui` for it to open."""
 
 import os
+import shutil
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,7 +22,9 @@ _AXE = """async (options) => (await axe.run({resultTypes: ["violations"], ...opt
 def chromium():
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=_QUIET, timeout=PATIENCE)
+        # The same engine, without a window to paint.
+        found = shutil.which("chromium-headless-shell") or program("chromium")
+        browser = playwright.chromium.launch(executable_path=found, args=_QUIET, timeout=PATIENCE)
         try:
             yield browser
         finally:

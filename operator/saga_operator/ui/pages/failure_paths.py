@@ -1,6 +1,7 @@
 """A saga's table of failure paths. A rehearsal can take seconds, so it is made once, and off the event loop."""
 
 import asyncio
+import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from saga_operator.check.rehearse.virtual_cluster import TooLongError
 from saga_operator.engine.facts import Policy
 from saga_operator.plan.catalog import Catalog
 from saga_operator.plan.model import Plan
+
+log = logging.getLogger(__name__)
 
 # Seconds for which a page waits before it comes without the table.
 _WAIT = 0.05
@@ -59,4 +62,8 @@ def _rehearsed(plan: Plan, children: _Children, namespace: str) -> Table:
         rehearsal = Rehearser(plan, stager, None, namespace, Policy(limits.CHILDREN)).rehearse()
     except TooLongError:
         return Table(notes=["It has too many children to be rehearsed."])
+    except Exception:
+        # The rest of the page is still good.
+        log.exception("the rehearsal of %s/%s failed", namespace, plan.name)
+        return Table(notes=["The rehearsal failed; the log of `saga ui` says why."])
     return Table(display.rows_of(rehearsal), display.notes_of(rehearsal))

@@ -6,12 +6,12 @@ from itertools import islice
 
 from aiohttp import web
 
-from saga_operator.api import labels
 from saga_operator.api.phases import Phase
 from saga_operator.ui.pages import actions, rendering, step, steps, verdict
 from saga_operator.ui.pages.rendering import Live, Paged, page_number
 from saga_operator.ui.viewer import viewer_of
 from saga_operator.view import changes, history
+from saga_operator.view.actions import Offer
 from saga_operator.view.brief import AT_WORK
 from saga_operator.view.run import RunView
 from saga_operator.view.tree import Tree
@@ -32,7 +32,7 @@ async def page(request: web.Request) -> web.Response:
     if node and node.run and node.step:
         given = step.given(node.run, node.step)
         logs = await step.logs(viewer, node.run, node.step, query.get("log"), more="lines" in query)
-    offered = [] if opened.archived else [offer.verb for offer in run.offers if offer.verb not in actions.ANSWERS]
+    offered = [] if opened.archived else [offer.verb for offer in run.offers if _has_button(run, offer)]
     verbs = await viewer.verbs(run.namespace, run.name, offered) if offered else frozenset()
     # A long run's would take as long to work out as all the rest of its page.
     whole_history = len(rows) <= _LONG or "history" in query
@@ -59,8 +59,6 @@ async def page(request: web.Request) -> web.Response:
         logs=logs,
         changes=changes.told(node.step, everything=True) if node and node.step else [],
         history=Paged.of(_history(family, with_steps=whole_history), page_number(request, "history"), _ENTRIES),
-        labels={name: value for name, value in run.labels.items() if not labels.why_not_free(name)}
-        | (run.status.labels or {}),
     )
 
 
@@ -68,6 +66,13 @@ async def raw(request: web.Request) -> web.Response:
     where = request.match_info
     opened = await viewer_of(request).run(where["namespace"], where["name"], uid=request.query.get("uid"))
     return rendering.as_stored(opened.object)
+
+
+def _has_button(run: RunView, offer: Offer) -> bool:
+    """An approval has its own form, and most notifications are pending for only a moment."""
+    if offer == Offer.ABANDON_NOTIFICATIONS:
+        return any(one.fails for one in run.status.notifications)
+    return offer.verb not in actions.ANSWERS
 
 
 def _most_wanted(rows: list[steps.Row], opened: str | None) -> int:
