@@ -13,7 +13,7 @@ from tests.cluster.test_branches_and_lists import each
 from tests.support import objects as things
 from tests.support.browser import chromium, served, signed_in, violations
 from tests.support.families import effects
-from tests.support.lab import eventually, rule, unique
+from tests.support.lab import Lab, eventually, rule, unique
 from tests.support.proxy import Proxy
 from tests.support.stops import (
     BROKEN,
@@ -47,6 +47,13 @@ FORM = {
         "urgent": {"type": "boolean", "default": False},
     },
 }
+
+
+@pytest.fixture(scope="module")
+def _shared_lab(cluster, tmp_path_factory):
+    """In the worker's own, other tests' runs and sagas would push these off a list's first page."""
+    with closing(Lab(tmp_path_factory.mktemp("lab"))) as lab:
+        yield lab
 
 
 @pytest.fixture(scope="module")
@@ -325,7 +332,8 @@ def test_without_the_script_forms_work_and_a_stale_one_does_nothing(site, lab):
         called(lab, "pay", run)
 
 
-def test_a_step_shows_its_data_changes_and_growing_log_as_text_and_nothing_sensitive(page, lab, objects):
+def test_a_step_shows_its_data_changes_and_growing_log_as_text_and_nothing_sensitive(page, lab):
+    lab.account("deployer", things.EVERYTHING)
     gate, settings = lab.ledger.hold("work"), unique("settings")
     lab.ledger.answer("user", (200, {MARKUP: MARKUP}))
     lab.ledger.answer("undo-plain", (422, {"message": MARKUP}))
