@@ -13,7 +13,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: service
-          # The operator's image has Python, aiohttp and the CloudEvents SDK, so there is nothing to build.
+          # The operator's image has Python, aiohttp, nats-py and the CloudEvents SDK, so there is nothing to build.
           image: localhost/saga-operator:dev
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

@@ -47,6 +47,13 @@ GRAPHS = [
     ("Runs awaiting approval", "none", f"sum by (saga) (saga_runs_awaiting_approval{SAGA})", "{{saga}}"),
     ("Notifications", "ops", per_second("saga_notifications_total", "outcome"), "{{outcome}}"),
     ("Failing notifications", "none", f"sum by (saga) (saga_runs_notifications_failing{SAGA})", "{{saga}}"),
+    (
+        "Broker lag",
+        "none",
+        f"max by (connection, topic) (saga_broker_lag_messages{OPERATOR})",
+        "{{connection}} {{topic}}",
+    ),
+    ("Messages read", "ops", per_second("saga_broker_messages_total", "outcome", OPERATOR), "{{outcome}}"),
     ("Queue depth", "none", f"max by (job) (saga_queue_depth{OPERATOR})", "{{job}}"),
     ("Queue lag", "s", f"max by (job) (saga_queue_lag_seconds{OPERATOR})", "{{job}}"),
     ("API requests", "reqps", per_second("saga_api_requests_total", "code", OPERATOR), "{{code}}"),

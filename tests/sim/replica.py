@@ -4,13 +4,16 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from saga_operator.engine.facts import Policy
 from saga_operator.executors.http.driver import HttpDriver
 from saga_operator.executors.kubernetes.driver import KubernetesDriver
+from saga_operator.executors.publish.driver import PublishDriver
 from saga_operator.kube.api import EVENTS, JOBS, NAMESPACES, RUNS, SERVICES, ApiError
 from saga_operator.runtime.controller import Controller
 from saga_operator.runtime.settings import Settings
+from tests.sim import broker
 from tests.sim.account import REQUEST, Account
 from tests.sim.clock import elapsed, later, now
 
@@ -153,13 +156,20 @@ class Replica:
                 await super().note(request, note)
                 await connection.may_pause("operator paused after a snapshot")
 
+        class Publish(PublishDriver):
+            async def attempt(self, request):
+                REQUEST.set(request)
+                return await super().attempt(request)
+
         async def run(controller):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(controller.run())
                 tasks.create_task(controller.store.keys.guard())
 
         self._connection = connection
-        self._controller = Controller(connection, self._settings, now, {"http": Http, "kubernetes": Kubernetes})
+        drivers = {"http": Http, "kubernetes": Kubernetes, "publish": Publish}
+        self._controller = Controller(connection, self._settings, now, drivers)
+        self._controller.store.brokers.client = partial(broker.Client, steps)
         self._streams = {kind: deque() for kind in self._controller.store.tables}
         self._task = asyncio.create_task(run(self._controller))
         for kind in self._streams:

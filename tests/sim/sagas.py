@@ -6,7 +6,8 @@ A step's `description` tells the simulation whose service it calls; the operator
 import itertools
 from contextlib import contextmanager
 
-from saga_operator.kube.api import SAGAS, STEPS
+from saga_operator.kube.api import CONNECTIONS, SAGAS, STEPS
+from tests.sim.broker import CONNECTION
 from tests.sim.node import GRACE
 from tests.sim.objects import NAMESPACE, ROLES, WIDGETS
 from tests.sim.passwords import LENGTH
@@ -70,6 +71,15 @@ class Author:
         if replies and self._chance(0.12):
             call["reply"] = {"success": "Done", "failure": "Refused"}
         return call | {"timeout": self._timeout, "retry": retry}
+
+    def _published(self):
+        if not any(kind is CONNECTIONS for kind, _ in self.objects):
+            self.objects.append((CONNECTIONS, CONNECTIONS.new(NAMESPACE, "bus") | {"spec": CONNECTION}))
+        call = {name: part for name, part in self._call().items() if name in ("timeout", "retry")}
+        return call | {
+            "publish": {"connection": "bus", "topic": "commands"},
+            "reply": {"success": "Done", "failure": "Refused"},
+        }
 
     def _polled(self, call):
         if "reply" in call or "http" not in call or not self._chance(0.15, "poll"):
@@ -202,6 +212,8 @@ class Author:
             return self._change(id, must_undo)
         if self._hurried and self._chance(0.45):
             return self._theirs(id, must_undo)
+        if "published" in self._focus and self._chance(0.7):
+            return self._published() | {"with": self._password or {}, "compensation": self._published()}
         step = self._call()
         if self._hurried and self._chance(0.3, "matched"):
             step["reply"] = self._matched(id)

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from saga_operator.api import names
 from saga_operator.executors.attempts import Answered, Broken, Form
 from saga_operator.kube.api import EVENTS, RUNS, SECRETS
+from tests.sim.broker import Topic
 from tests.sim.clock import later
 from tests.sim.model import thing_id
 from tests.sim.objects import NAMESPACE, PRIVATE
@@ -145,7 +146,8 @@ class Execution:
         else:
             address = {"data": {"order": f"{run.status['saga_id']}.{self._place[0]}"}}
         if not self._steps.trouble.strikes("answer lost"):
-            self._steps.emit("Done" if done else "Refused", **address)
+            way = self._steps.replies if "publish" in self._call else self._steps
+            way.emit("Done" if done else "Refused", **address)
 
     def answered(self):
         if self._direction == "forward":
@@ -180,6 +182,7 @@ class Steps:
         self.receivers, self._passwords = Receivers(model, trouble), Passwords(model, server)
         # By command ID, how the work stands that a service has taken on.
         self.work = {}
+        self.replies = Topic(trouble)
         server.watchers.append(self._notice)
 
     def _notice(self, kind, old, new):
@@ -230,6 +233,14 @@ class Steps:
         send, run = request.send, self.model.runs[request.run.uid]
         self.model.begins(run, place := (send.step, send.iteration), send.direction, send.name, container=False)
         return run, place
+
+    def published(self, request, message):
+        (run, place), headers, body = self.begins(request), message.headers, json.loads(message.body)
+        command, forward = headers["ce_id"], headers.get("Saga-Forward-Command-Id")
+        self.model.require(message.key.decode() == (forward or command), "an undo has another key than its step", run)
+        if "password" in body:
+            self._passwords.receive(run, body["source"], body["password"])
+        return Execution(self, run, place, request.send.direction, command, forward, None)
 
     async def request(self, request):
         (run, place), send, trouble = self.begins(request), request.send, self.trouble

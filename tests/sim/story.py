@@ -56,6 +56,8 @@ class Story:
         changes_objects = "objects" in focus or (not focus and self.random.random() < 0.3)
         if not changes_objects:
             self.trouble.chances = {name: one for name, one in self.trouble.chances.items() if "paused" not in name}
+        # A connection is looked at every few seconds, so only some seeds have one.
+        focus = focus or ("published",) * (seed % 12 == 11)
         self.author = Author(self.random, self.trouble.gentle, focus, changes_objects)
         self.server = Server()
         self.model = Model(
@@ -144,8 +146,9 @@ class Story:
 def run_seed(seed, watcher=None, focus=()):
     """`focus` names faults that the seed has besides its own, and often.
 
-    Or it names what most definitions then have: a feature that sagas.py gives to `_chance`, such as "children" or
-    "parts", or "objects" for Kubernetes steps, which no other focus has. With "delete", those after the first delete.
+    Or it names what most definitions then have: a feature that sagas.py gives to `_chance`, such as "children",
+    "published" or "parts", or "objects" for Kubernetes steps, which no other focus has. With "delete", those after the
+    first delete.
     """
     random.seed(seed)  # for the jitter of the operator's own retries
     story = Story(seed, focus)

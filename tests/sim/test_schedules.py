@@ -130,6 +130,7 @@ async def test_each_time_starts_one_run_with_the_input_and_the_last_ten_are_kept
     assert world.fired == [f"{hour:02}:00" for hour in range(1, 13)]
     assert all(run["status"]["started_at"][:19] == run["spec"]["scheduled_at"][:19] for run in world.begun)
     assert all(run["spec"]["input"] == {"size": 3} for run in world.begun)
+    assert {run["spec"]["started_by"] for run in world.begun} == {"system:saga-operator:schedule"}
     assert world.kept == [f"{hour:02}00" for hour in range(3, 13)]
     last = {"last": "2030-01-01T12:00:00Z", "last_run": "batch-20300101-1200"}
     assert world.status()["schedule"] == last | {"next": "2030-01-01T13:00:00Z"}

@@ -22,9 +22,9 @@ EXAMPLE = ROOT / "examples/order-fulfillment"
 SERVICES = ("stock", "payments", "orders")
 
 
-def manifests(namespace):
+def manifests(namespace, example=EXAMPLE):
     """The example's objects, with it and the gateway both in this namespace."""
-    text = sh("kubectl", "kustomize", EXAMPLE).stdout
+    text = sh("kubectl", "kustomize", example).stdout
     text = text.replace("namespace: shop", f"namespace: {namespace}").replace(".saga-system/", f".{namespace}/")
     return list(yaml.safe_load_all(text))
 
@@ -44,9 +44,10 @@ def books(addresses):
 
 
 class Shop:
-    def __init__(self, lab, gateway, folder):
+    def __init__(self, lab, gateway, folder, example=EXAMPLE, **env):
+        self._env = env
         self.lab, self.gateway, self.folder = lab, gateway, folder
-        self.objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in manifests(lab.namespace)}
+        self.objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in manifests(lab.namespace, example)}
         applied = [obj for (kind, _), obj in self.objects.items() if kind not in ("Deployment", "Service")]
         lab.kubectl("apply", "-f-", input=as_list(applied))
         for name, code in next(obj["data"] for obj in applied if obj["kind"] == "ConfigMap").items():
@@ -70,7 +71,9 @@ class Shop:
             "PORT": str(self.ports.get(name, 0)),
         }
         with log.open("w") as output:
-            self.processes[name] = subprocess.Popen([sys.executable, script], env=os.environ | env, stderr=output)
+            self.processes[name] = subprocess.Popen(
+                [sys.executable, script], env=os.environ | env | self._env, stderr=output
+            )
         self.ports[name] = int(eventually(lambda: re.search(r"on port (\d+)", log.read_text()), log.read_text)[1])
 
     def kill(self, name):

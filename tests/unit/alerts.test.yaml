@@ -85,6 +85,43 @@ tests:
               summary: The saga operator is not keeping up
               description: Runs wait more than a minute for their turn. Give it more CPU, or split the namespaces among installations.
 
+  - name: a broker alerts when it is away, when it is behind and not merely busy, and when a message is set aside
+    interval: 1m
+    input_series:
+      - series: saga_broker_connected{job="saga-system/saga-operator", namespace="shop", connection="bus"}
+        values: 0x3 1 0x10 1x30
+      - series: saga_broker_lag_messages{job="saga-system/saga-operator", namespace="shop", connection="bus", topic="t"}
+        values: 900x45
+      - series: saga_broker_messages_total{job="saga-system/saga-operator", namespace="shop", connection="bus", topic="t", outcome="stored"}
+        values: 0+1000x20 20000+10x25
+      - series: saga_broker_messages_total{job="saga-system/saga-operator", namespace="shop", connection="bus", topic="t", outcome="set_aside"}
+        values: 0x30 1x15
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SagaBrokerDisconnected}
+      - {eval_time: 20m, alertname: SagaBrokerLagging}
+      - {eval_time: 29m, alertname: SagaMessageSetAside}
+      - eval_time: 12m
+        alertname: SagaBrokerDisconnected
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, connection: bus}
+            exp_annotations:
+              summary: A broker cannot be reached or read
+              description: "See why with: kubectl get sagaconnection -n shop bus"
+      - eval_time: 35m
+        alertname: SagaBrokerLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, connection: bus, topic: t}
+            exp_annotations:
+              summary: A subscription is more than five minutes behind
+              description: Triggers and replies on t are late, so steps may time out.
+      - eval_time: 35m
+        alertname: SagaMessageSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, connection: bus, topic: t}
+            exp_annotations:
+              summary: A message could not be used
+              description: "See why with: kubectl describe sagaconnection -n shop bus"
+
   - name: an archive that is away alerts, and then one that does not catch up
     interval: 1m
     input_series:

@@ -69,6 +69,31 @@ groups:
         annotations:
           summary: The saga operator is not keeping up
           description: Runs wait more than a minute for their turn. Give it more CPU, or split the namespaces among installations.
+      - alert: SagaBrokerDisconnected
+        expr: max by (namespace, connection) (saga_broker_connected{SELECTOR}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A broker cannot be reached or read
+          description: "See why with: kubectl get sagaconnection -n {{ $labels.namespace }} {{ $labels.connection }}"
+      - alert: SagaBrokerLagging
+        # What waited five minutes ago is more than all that has been read since.
+        expr: >-
+          max by (namespace, connection, topic) (saga_broker_lag_messages{SELECTOR} offset 5m)
+          > sum by (namespace, connection, topic) (increase(saga_broker_messages_total{SELECTOR}[5m]))
+          and max by (namespace, connection, topic) (saga_broker_lag_messages{SELECTOR}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A subscription is more than five minutes behind
+          description: Triggers and replies on {{ $labels.topic }} are late, so steps may time out.
+      - alert: SagaMessageSetAside
+        expr: >-
+          sum by (namespace, connection, topic) (increase(saga_broker_messages_total{outcome="set_aside",SELECTOR}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A message could not be used
+          description: "See why with: kubectl describe sagaconnection -n {{ $labels.namespace }} {{ $labels.connection }}"
       - alert: SagaArchiveDown
         expr: max by (job) (saga_archive_up{SELECTOR}) == 0
         for: 5m

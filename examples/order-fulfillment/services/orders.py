@@ -9,7 +9,7 @@ db = service.db
 COUNTRIES = ("DE", "FR", "NL")
 
 
-@service.command("/confirmations", "OrderConfirmed", "OrderRefused")
+@service.command("/confirmations", "ConfirmOrder", "OrderConfirmed", "OrderRefused")
 def confirm(command, order):
     if order["country"] not in COUNTRIES:
         raise RefusedError("NO_DELIVERY", f"nothing is delivered to {order['country']}")
@@ -17,7 +17,7 @@ def confirm(command, order):
     return {}
 
 
-@service.undo("/cancellations", "OrderCancelled")
+@service.undo("/cancellations", "CancelOrder", "OrderCancelled")
 def cancel(command):
     db.execute("DELETE FROM orders WHERE command = ?", [command])
 

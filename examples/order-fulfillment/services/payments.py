@@ -15,7 +15,7 @@ service = Participant(
 db = service.db
 
 
-@service.command("/charges", "PaymentTaken", "PaymentDeclined")
+@service.command("/charges", "TakePayment", "PaymentTaken", "PaymentDeclined")
 def charge(command, order):
     account, amount = order["account"], order["amount"]
     debit = "UPDATE accounts SET balance = balance - ? WHERE name = ? AND balance >= ?"
@@ -25,7 +25,7 @@ def charge(command, order):
     return {"charge": command}
 
 
-@service.undo("/refunds", "PaymentRefunded")
+@service.undo("/refunds", "RefundPayment", "PaymentRefunded")
 def refund(command):
     taken = db.execute("SELECT amount, account FROM charges WHERE command = ?", [command]).fetchall()
     db.executemany("UPDATE accounts SET balance = balance + ? WHERE name = ?", taken)

@@ -14,7 +14,7 @@ service = Participant(
 db = service.db
 
 
-@service.command("/reservations", "StockReserved", "StockRejected")
+@service.command("/reservations", "ReserveStock", "StockReserved", "StockRejected")
 def reserve(command, order):
     item, count = order["item"], order["count"]
     if not db.execute("UPDATE shelf SET free = free - ? WHERE item = ? AND free >= ?", [count, item, count]).rowcount:
@@ -23,7 +23,7 @@ def reserve(command, order):
     return {"reservation": command}
 
 
-@service.undo("/releases", "StockReleased")
+@service.undo("/releases", "ReleaseStock", "StockReleased")
 def release(command):
     held = db.execute("SELECT count, item FROM reservations WHERE command = ?", [command]).fetchall()
     db.executemany("UPDATE shelf SET free = free + ? WHERE item = ?", held)

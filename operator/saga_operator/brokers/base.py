@@ -94,19 +94,8 @@ class Broker(ABC):
         # Set as soon as it is known that the connection has ended.
         self.lost = asyncio.Event()
 
-    async def connect(self) -> None:
-        """To the first server that will have it."""
-        failures = []
-        for host, port in self.access.hosts:
-            try:
-                return await self._connect(host, port)
-            except BrokerError as error:
-                failures.append(error)
-        # A server that is away says the least about what to mend.
-        raise min(failures, key=lambda error: error.reason == "Unreachable")
-
     @abstractmethod
-    async def _connect(self, host: str, port: int) -> None: ...
+    async def connect(self) -> None: ...
 
     @abstractmethod
     async def ping(self) -> None: ...
@@ -133,6 +122,17 @@ def broker_for(kind: str, access: Access) -> Broker:
     except ModuleNotFoundError as error:
         raise BrokerError("ClientMissing", f"the operator lacks {error.name}; install saga-operator[{kind}]") from None
     return made
+
+
+async def first_of(hosts: list[tuple[str, int]], connect: Callable[[str, int], Awaitable[None]]) -> None:
+    failures = []
+    for host, port in hosts:
+        try:
+            return await connect(host, port)
+        except BrokerError as error:
+            failures.append(error)
+    # A server that is away says the least about what to mend.
+    raise min(failures, key=lambda error: error.reason == "Unreachable")
 
 
 async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:

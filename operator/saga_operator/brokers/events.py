@@ -76,7 +76,7 @@ class Decoder:
         headers = _lower(message)
         found = headers.get("traceparent") or headers.get(f"{self._prefix}traceparent")
         if not (found or self.subscription.type or self._is_binary(headers)):
-            found = json.loads(message.body).get("traceparent")
+            found = json.loads(message.body, parse_int=values.integer).get("traceparent")
         return found if isinstance(found, str) and _TRACEPARENT.fullmatch(found) else None
 
     @property

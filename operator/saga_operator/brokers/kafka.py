@@ -10,7 +10,7 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from saga_operator.brokers import base
-from saga_operator.brokers.base import Broker, BrokerError, Consumer, Message, Reader
+from saga_operator.brokers.base import Access, Broker, BrokerError, Consumer, Message, Reader
 from saga_operator.brokers.kafka_client import Client
 from saga_operator.brokers.kafka_reader import KafkaReader
 
@@ -21,18 +21,12 @@ _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
 class KafkaBroker(Broker):
-    _client: Client | None = None
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self.client = Client(access, access.hosts)
 
-    @property
-    def client(self) -> Client:
-        assert self._client
-        return self._client
-
-    async def _connect(self, host: str, port: int) -> None:
-        await self.close()
-        self.lost.clear()
-        self._client = Client(self.access, (host, port))
-        await self._client.bootstrap()
+    async def connect(self) -> None:
+        await self.client.bootstrap()
         await self.ping()
 
     async def ping(self) -> None:
@@ -42,9 +36,10 @@ class KafkaBroker(Broker):
             try:
                 await self.access.resolve(node.host, node.port)
             except BrokerError as error:
-                raise BrokerError(
-                    error.reason, f"the cluster names a broker at {node.host}:{node.port}: {error}"
-                ) from None
+                # One that is only restarting is no reason to hang up on the others.
+                if error.reason != "Unreachable":
+                    why = f"the cluster names a broker at {node.host}:{node.port}: {error}"
+                    raise BrokerError(error.reason, why) from None
         # Long enough to try a second broker after one that is silent.
         async with client.translating(3 * base.PATIENCE):
             if not await client.force_metadata_update():
@@ -85,8 +80,7 @@ class KafkaBroker(Broker):
 
     async def close(self) -> None:
         self.lost.set()
-        if self._client:
-            await self._client.close()
+        await self.client.close()
 
 
 def _batch(message: Message) -> bytes:

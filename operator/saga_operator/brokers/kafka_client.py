@@ -54,17 +54,20 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
 
 
 class Client(AIOKafkaClient):  # type: ignore[misc]
-    def __init__(self, access: Access, server: tuple[str, int]) -> None:
+    def __init__(self, access: Access, servers: list[tuple[str, int]]) -> None:
         super().__init__(client_id="saga-operator", request_timeout_ms=PATIENCE * 1000)
-        self._access, self._server = access, server
+        self._access, self._servers = access, servers
         self._topics: set[str] = set()
-        self._is_closed = False
+        self._address, self._is_closed = "", False
         self._dialling: dict[object, asyncio.Lock] = {}
         # Why the last connection could not be made, until one is.
         self.failure: BrokerError | None = None
 
     async def bootstrap(self) -> None:
-        connection = await self._dial(*self._server)
+        await base.first_of(self._servers, self._bootstrap)
+
+    async def _bootstrap(self, host: str, port: int) -> None:
+        connection, self._address = await self._dial(host, port), f"{host}:{port}"
         try:
             async with self.translating():
                 self.cluster.update_metadata(await connection.send(MetadataRequest([])))
@@ -135,7 +138,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             what = "topic" if isinstance(error, errors.TopicAuthorizationFailedError) else "consumer group"
             raise BrokerError("NotAuthorized", f"this user may not use the {what}") from None
         except (OSError, errors.KafkaConnectionError, errors.NodeNotReadyError, errors.KafkaTimeoutError) as error:
-            cause = self.failure or base.unreachable("{}:{}".format(*self._server), error)
+            cause = self.failure or base.unreachable(self._address, error)
             raise BrokerError(cause.reason, str(cause)) from None
         except errors.KafkaError as error:
             raise BrokerError("BrokerRefused", f"Kafka says: {type(error).__name__}") from None
@@ -154,7 +157,9 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
     def consumer(self, **options: object) -> Any:
         """One that connects as this client does, with a `Client` of its own as `client`."""
         consumer = AIOKafkaConsumer(request_timeout_ms=PATIENCE * 1000, **options)
-        consumer.client = consumer._client = Client(self._access, self._server)
+        consumer.client = consumer._client = Client(
+            self._access, [(one.host, one.port) for one in self.cluster.brokers()]
+        )
         return consumer
 
 
@@ -164,6 +169,11 @@ async def end(consumer: Any) -> None:
     tasks = [coordinator._coordination_task, coordinator._commit_refresh_task] if coordinator else []
     tasks += [fetcher._fetch_task, *fetcher._pending_tasks] if fetcher else []
     await asyncio.shield(asyncio.gather(base.cancel(filter(None, tasks)), consumer.client.close()))
+
+
+def is_fetching(consumer: Any) -> bool:
+    """After an error that it does not know, a consumer just gives nothing more."""
+    return not consumer._fetcher._fetch_task.done()
 
 
 async def committed(consumer: Any, partitions: list[Any]) -> dict[Any, Any]:

@@ -56,22 +56,20 @@ class KafkaReader(Reader):
         for owner in {one.metadata for one in kept.values()} - {wanted.owner, "", None}:
             raise base.taken(wanted, owner)
         first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
-        if not kept:
-            self.is_new = True
-            if wanted.start is None:
-                return dict(first)
-            found = await consumer.offsets_for_times(dict.fromkeys(partitions, int(wanted.start.timestamp() * 1000)))
-            return {one: found[one].offset if found.get(one) else end[one] for one in partitions}
-        starts = {}
-        for one in partitions:
-            # A partition without a position has been added since.
-            offset = kept[one].offset if one in kept else first[one]
+        # A partition without a position has been added since, unless none has one.
+        self.is_new, starts = not kept, {one: kept[one].offset if one in kept else first[one] for one in partitions}
+        for one, offset in starts.items():
             if offset < first[one]:
                 self.missed = f"Kafka removed offsets {offset} to {first[one] - 1} of partition {one.partition} unread"
+                starts[one] = first[one]
             elif offset > end[one]:
-                self.missed = f"partition {one.partition} ends before offset {offset}, so it is read from its start"
-            starts[one] = offset if first[one] <= offset <= end[one] else first[one]
-        return starts
+                self.missed = f"partition {one.partition} now ends before offset {offset}, so it is read again"
+        if not (unplaced := [one for one in partitions if self.is_new or starts[one] > end[one]]):
+            return starts
+        if wanted.start is None:
+            return starts | {one: first[one] for one in unplaced}
+        found = await consumer.offsets_for_times(dict.fromkeys(unplaced, int(wanted.start.timestamp() * 1000)))
+        return starts | {one: found[one].offset if found.get(one) else end[one] for one in unplaced}
 
     async def read(self) -> list[Received]:
         async with self._client.translating():
@@ -79,6 +77,8 @@ class KafkaReader(Reader):
                 found = await self._consumer.getmany(timeout_ms=1000, max_records=BATCH)
             except errors.OffsetOutOfRangeError:
                 raise BrokerError("PositionLost", "its position is no longer in the topic") from None
+        if not kafka_client.is_fetching(self._consumer):
+            raise BrokerError("BrokerRefused", "the client cannot read what Kafka sends")
         return [_received(record) for records in found.values() for record in records]
 
     async def acknowledge(self) -> None:

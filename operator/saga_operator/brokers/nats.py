@@ -48,6 +48,9 @@ class NatsBroker(Broker):
         # The requests in flight, by a future that is given the reason why no answer will come.
         self._asking: dict[asyncio.Future[BrokerError], str] = {}
 
+    async def connect(self) -> None:
+        await base.first_of(self.access.hosts, self._connect)
+
     async def _connect(self, host: str, port: int) -> None:
         dialled, auth = await self.access.resolve(host, port), self.access.auth
         user = nats_keys.user_in(auth)

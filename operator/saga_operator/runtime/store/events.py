@@ -88,6 +88,11 @@ class Events(Table[EventSummary]):
         found = self._twins[event.key.namespace, event.summary.identity] or [event]
         return sorted(found, key=lambda twin: twin.summary.position)
 
+    def has_seen(self, namespace: str, spec: Object) -> bool:
+        """Whether this very event is known to be stored."""
+        twins = self._twins[namespace, names.event_identity(spec["source"], spec["id"])]
+        return any((held := self.held(twin)) and held["spec"] == spec for twin in twins)
+
     async def status(self, event: EventEntry) -> EventStatus:
         return EventStatus.model_validate((await self.read(event)).get("status", {}))
 

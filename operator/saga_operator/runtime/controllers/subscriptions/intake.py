@@ -61,6 +61,9 @@ class Intake:
                 await self._insist(partial(self._put, message, spec))
 
     async def _put(self, message: Received, spec: Object) -> None:
+        if self._store.events.has_seen(self._namespace, spec):
+            self._outcomes["repeated"] += 1
+            return
         create = partial(self._create, message)
         try:
             # The watch brings it to the store, so that it is not seen before an earlier one from elsewhere.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from saga_operator.api.values import clip
-from saga_operator.brokers.base import PATIENCE, BrokerError, Message, Received
+from saga_operator.brokers.base import BrokerError, Message, Received
 from saga_operator.kube.api import ApiError
 from saga_operator.runtime.store.brokers import Link, Progress
 from saga_operator.runtime.store.store import Store
@@ -16,11 +16,10 @@ from saga_operator.runtime.warning_events import warn
 
 log = logging.getLogger(__name__)
 
-# The pauses before each try of the dead-letter topic.
-_TRIES = (0, 0.5, 2)
+# The pauses before each try of the dead-letter topic, and the seconds for one.
+_TRIES, _TIMEOUT = (0, 0.5, 2), 3
 # For how many seconds one that has failed is left alone, and the least from one Warning Event to the next.
-_AWAY, _QUIET = 10, 60
-_REASON = "Saga-Reason"
+_AWAY, _QUIET = 30, 60
 
 
 class SetAside:
@@ -29,6 +28,10 @@ class SetAside:
         self._clock = asyncio.get_running_loop().time
         self._warned_at = self._failed_at = -math.inf
         self._failure = ""
+
+    def forget_failure(self) -> None:
+        """It may have been the whole broker that was away."""
+        self._failed_at = -math.inf
 
     async def __call__(self, message: Received, why: str) -> None:
         """Raises BrokerError if the connection is lost. The message then comes again."""
@@ -52,7 +55,7 @@ class SetAside:
         """What became of it."""
         if self._dead_letter is None:
             return ""
-        told = {_REASON: why, "Saga-Topic": message.topic, "Saga-Place": message.place}
+        told = {"Saga-Reason": why, "Saga-Topic": message.topic, "Saga-Place": message.place}
         told = {name: quote(text, safe=" !#$&'()*+,/:;<=>?@[]`{|}") for name, text in told.items()}
         copy = Message(self._dead_letter, message.body, message.headers | told, message.key)
         for pause in _TRIES if self._clock() >= self._failed_at + _AWAY else ():
@@ -60,13 +63,13 @@ class SetAside:
             if (broker := self._link.broker) is None or broker.lost.is_set():
                 raise BrokerError("Unreachable", "the connection was closed")
             try:
-                await broker.publish(copy, PATIENCE)
+                await broker.publish(copy, _TIMEOUT)
             except BrokerError as error:
                 self._failure = str(error)
                 if error.reason == "MessageTooLarge":
                     copy = replace(copy, body=b"", headers=told, key=None)
             else:
-                self._failed_at = -math.inf
+                self.forget_failure()
                 return f"; {'copied' if copy.body == message.body else 'too large to copy, but noted'} in {copy.topic}"
             self._failed_at = self._clock()
         return f"; not copied to {self._dead_letter}: {self._failure}"

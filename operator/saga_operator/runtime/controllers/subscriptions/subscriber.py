@@ -32,8 +32,9 @@ class Subscriber:
     def __init__(self, store: Store, link: Link, spec: Subscription, progress: Progress, wanted: Wanted) -> None:
         self._store, self._link, self._spec, self._progress = store, link, spec, progress
         self._key = key = link.connection.key
-        decoder, set_aside = Decoder(link.spec.kind, key.name, spec), SetAside(store, link, spec.dead_letter, progress)
-        self._intake = Intake(store, key.namespace, decoder, wanted, progress, set_aside, self._insist)
+        decoder = Decoder(link.spec.kind, key.name, spec)
+        self._set_aside = SetAside(store, link, spec.dead_letter, progress)
+        self._intake = Intake(store, key.namespace, decoder, wanted, progress, self._set_aside, self._insist)
         self._pauses = iter(_AGAIN)
         # What is amiss although it goes on: by the task that waits for the API server, or else the dead-letter topic.
         self._faults: dict[object, BrokerError] = {}
@@ -72,6 +73,7 @@ class Subscriber:
                 await self._warn(f"{self._spec.topic}: {reader.missed}")
             if reader.is_new and start is None:
                 await asyncio.sleep(_SETTLE)
+            self._set_aside.forget_failure()
             status.begun, self._faults = True, {}
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._read(reader, await self._measure(broker, reader, 0)))
