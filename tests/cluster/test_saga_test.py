@@ -31,6 +31,10 @@ def own_runs(lab):
     return [run["metadata"]["name"] for run in lab.list(RUNS) if run["metadata"]["name"].startswith("test-")]
 
 
+def own_roots(lab):
+    return [run["metadata"]["name"] for run in lab.list(RUNS, f"{names.TEST},!{names.PARENT_TRACE_ID}")]
+
+
 def leftovers(lab):
     plans = [one["metadata"]["name"] for one in lab.list(REVISIONS) if "+test." in one["data"]["plan"]]
     actions = [one["metadata"]["name"] for one in lab.list(ACTIONS) if one["spec"]["run"].startswith("test-")]
@@ -187,7 +191,7 @@ def test_what_is_left_behind_ends_the_test(lab, shelf):
     step["compensation"]["with"] = {"id": {"from": "$.step.output.data.id"}}
     done = saga_test(lab, write(lab, definition(step, shelf.step("b"))), "--probe", shelf.probe, "--keep", code=1)
     assert list(done.cases) == [("a", "succeeds"), ("a", "answer-lost"), ("b", "is not tried")]
-    (kept,) = own_runs(lab)
+    (kept,) = own_roots(lab)
     assert f"{kept}, of another test" in saga_test(lab, write(lab, definition(step)), code=1).out
     assert kept in done.out and lab.status(kept)["phase"] == "FAILED"
     sh(*SAGA, "abandon", kept, "-n", lab.namespace, "--note", "seen")
@@ -221,7 +225,7 @@ def test_a_bad_probe_is_an_error(lab, shelf, probe, said):
     before, file = list(shelf.lines), write(lab, definition(shelf.step("a")))
     done = saga_test(lab, file, "--probe", probe.format(file=shelf.file), "--probe-timeout", "2s", code=1)
     assert len(done.outcome("error")) == len(done.bad) == 1 and not done.passed and said in done.out
-    assert shelf.lines == before and not own_runs(lab)
+    assert shelf.lines == before and not own_roots(lab)
 
 
 def test_a_step_that_fails_by_itself_is_an_error(lab, shelf):

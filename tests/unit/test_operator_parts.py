@@ -41,17 +41,17 @@ TRICKY = st.text('[]{}"\\,aé\n')
 def test_only_what_lies_too_deep_is_cut(text, depth):
     word = json.dumps(text)
     data = f'[{word}, {f"[{word}," * depth}{{{word}: 1}}{"]" * depth}, {{"after": {word}}}]'.encode()
-    for before, deep, after in (nesting.loads(data), json.loads(nesting.shallow(data))):
-        assert (before, after) == (text, {"after": text})
-        for _ in range(99):
-            first, deep = deep
-            assert first == text
-        assert deep is None
+    before, deep, after = nesting.loads(data)
+    assert (before, after) == (text, {"after": text})
+    for _ in range(99):
+        first, deep = deep
+        assert first == text
+    assert deep is None
 
 
 def test_a_wide_object_is_not_cut():
     data = json.dumps([{"a": [[n]]} for n in range(1000)]).encode()
-    assert (nesting.shallow(data), nesting.loads(data)) == (data, json.loads(data))
+    assert nesting.loads(data) == json.loads(data)
 
 
 def test_liveness_fails_only_for_a_lasting_problem_that_a_restart_may_mend():

@@ -7,19 +7,11 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import aiohttp
-from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 
 # A watch that is stopped while it hands an event over leaves a generator that kopf cannot close. Nothing is lost.
 logging.getLogger("asyncio").addFilter(lambda record: "generator object infinite_watch" not in record.getMessage())
 
 Filter = Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]]
-
-
-class NoMemories(ResourceMemories):
-    """kopf otherwise keeps 2 KB for each object that it has seen, until that is deleted."""
-
-    async def recall(self, *_: Any, **__: Any) -> ResourceMemory:
-        return ResourceMemory()
 
 
 def watcher_tasks() -> list[asyncio.Task[Any]]:

@@ -18,16 +18,6 @@ def loads(data: bytes) -> Json:
         return from_json(_cut(data))
 
 
-def shallow(data: bytes) -> bytes:
-    """`data` in a form that any parser can take."""
-    try:
-        if data.count(b"{") + data.count(b"[") > _DEPTH:
-            from_json(data)
-    except ValueError:
-        return _cut(data)
-    return data
-
-
 def _cut(data: bytes) -> bytes:
     """Null takes the place of each list or object below `_DEPTH`."""
     kept, start, depth = [], 0, 0

@@ -1,10 +1,9 @@
-"""Stands between kopf and the API server: sees how each watch fares, and keeps out what kopf cannot parse."""
+"""Stands between kopf and the API server: sees how each watch fares, and takes its changes straight to the store."""
 
 import asyncio
 import functools
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -106,21 +105,29 @@ class Streams:
             async for chunk in chunks:
                 self._flows(watch)
                 *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    yield self._for_kopf(watch.kind, line) + b"\n"
+                if passed_on := self._deliver(watch.kind, lines):
+                    yield passed_on
         except TimeoutError:
             watch.stalled = True
             self._health.fail(watch.name, "stalled: the API server did not end it on time")
             raise
         self._flows(watch)
 
-    def _for_kopf(self, kind: Kind, line: bytes) -> bytes:
-        """Most changes are the operator's own. Of those kopf needs only the version, at a fraction of the cost."""
-        with suppress(ValueError, KeyError):
-            event = nesting.loads(line)
-            if event["type"] in ("ADDED", "MODIFIED") and not self._feed.is_news(kind, event["object"]):
-                return b'{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"%d"}}}' % version(event["object"])
-        return nesting.shallow(line)
+    def _deliver(self, kind: Kind, lines: list[bytes]) -> bytes:
+        """kopf's own way to a handler costs more than a pass. It is told only of errors, and of the last version."""
+        last = b""
+        for line in filter(bytes.strip, lines):
+            try:
+                event = nesting.loads(line)
+                change, obj = event["type"], event["object"]
+                at = version(obj)
+            except (ValueError, LookupError, TypeError):
+                return last + line + b"\n"
+            if change == "DELETED" or (change != "BOOKMARK" and self._feed.is_news(kind, obj)):
+                obj |= {"apiVersion": kind.api_version, "kind": kind.name}
+                self._feed.changed(kind, obj, deleted=change == "DELETED")
+            last = b'{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"%d"}}}\n' % at
+        return last
 
     def _flows(self, watch: _Watch) -> None:
         watch.stalled = False

@@ -1,4 +1,4 @@
-"""kopf, set up to deliver watch events and do nothing else."""
+"""kopf, set up to keep the watches open and do nothing else."""
 
 import asyncio
 import itertools
@@ -25,19 +25,6 @@ log = logging.getLogger(__name__)
 _STEADY = 60
 
 
-class _NoDiffs(kopf.DiffBaseStorage):
-    """kopf otherwise deep-copies every object, for handlers of a kind that we do not have."""
-
-    def build(self, **_: Any) -> Any:
-        return {}
-
-    def fetch(self, **_: Any) -> None:
-        return None
-
-    def store(self, **_: Any) -> None:
-        return None
-
-
 def _settings(kinds: Mapping[Kind, str]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     for kind, labels in kinds.items():
@@ -46,21 +33,18 @@ def _settings(kinds: Mapping[Kind, str]) -> kopf.OperatorSettings:
             settings.watching.label_selectors[group, version, kind.plural] = labels
     # Bounds how long a half-open connection can leave the operator blind.
     settings.watching.server_timeout, settings.watching.client_timeout = 20, 25
-    settings.queueing.idle_timeout = 0.1
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.networking.error_backoffs = Backoff()
     settings.networking.request_timeout, settings.networking.connect_timeout = 30, 5
     settings.process.ultimate_exiting_timeout = None
-    settings.persistence.diffbase_storage = _NoDiffs()
     return settings
 
 
-def _register(registry: kopf.OperatorRegistry, feed: Feed, kind: Kind) -> None:
+def _register(registry: kopf.OperatorRegistry, kind: Kind) -> None:
     @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
-    async def deliver(event: Any, **_: Any) -> None:
-        obj = event["object"] | {"apiVersion": kind.api_version, "kind": kind.name}
-        feed.changed(kind, obj, deleted=event["type"] == "DELETED")
+    async def watched(**_: Any) -> None:
+        """kopf watches only kinds that have a handler. `Streams` has taken each change before it gets here."""
 
 
 @dataclass(frozen=True)
@@ -104,12 +88,11 @@ async def _run_kopf(watches: Watches, streams: Streams) -> BaseException | None:
 
     sessions: deque[aiohttp.ClientSession] = deque(maxlen=1)
     for kind in watches.kinds:
-        _register(registry, watches.feed, kind)
+        _register(registry, kind)
     # Not `kopf.operator`, which on its way out cancels every task begun since it started, ours too.
     tasks = await kopf.spawn_tasks(
         registry=registry,
         settings=_settings(watches.kinds),
-        memories=kopf_internals.NoMemories(),
         standalone=True,
         identity=cast(Any, "saga-operator"),  # or kopf looks up a user name, which the pod lacks
         clusterwide=not namespaces,
