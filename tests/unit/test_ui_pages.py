@@ -4,13 +4,17 @@ import asyncio
 import re
 from html import unescape
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from saga_operator.sources.actions import StoredAction
 from saga_operator.ui import pages
 from saga_operator.ui.errors import InvalidError
 from saga_operator.ui.pages import forms, steps
+from saga_operator.ui.rows import Row
+from saga_operator.ui.search import Found
 from saga_operator.ui.viewer import VIEWER
 from saga_operator.view.stored import StoredRun, open_plan
 from saga_operator.view.tree import Node
@@ -41,12 +45,16 @@ class Everything:
         return False
 
 
-def drawn(view, address="", **options):
+def answer(handler, viewer, address, **where):
+    request = make_mocked_request("GET", address, match_info=where, app={}, writer=1, transport=TRANSPORT)
+    request[VIEWER] = viewer
+    return asyncio.run(handler(request))
+
+
+def drawn(view, address="/runs", **options):
     verb = re.search(r"/actions/(\w+)", address)
     where = {"namespace": view.namespace, "name": view.name, "verb": verb and verb[1]}
-    request = make_mocked_request("GET", address or "/runs", match_info=where, app={}, writer=1, transport=TRANSPORT)
-    request[VIEWER] = Everything(view, **options)
-    return asyncio.run((pages.actions.confirm if verb else pages.run.page)(request)).text
+    return answer(pages.actions.confirm if verb else pages.run.page, Everything(view, **options), address, **where).text
 
 
 def links(html, pattern):
@@ -90,6 +98,23 @@ def test_a_long_run_opens_at_the_page_where_the_work_is_and_has_each_step_on_one
     assert shown("page=2") == shown("step=s150") == [f"s{at}" for at in range(100, 200)]
     assert len(drawn(view)) < 150_000
     assert "1 to 60 of 4,000" in drawn(view, *links(drawn(view), "history="))
+
+
+def test_an_action_that_has_no_answer_yet_is_not_said_to_be_done(monkeypatch):
+    viewer = Everything(made.view(made.run(end=1, phase="COMPLETED")))
+    viewer.act = AsyncMock(return_value=StoredAction({"metadata": {"name": "undo-1", "uid": "u"}}))
+    monkeypatch.setattr(forms, "posted", AsyncMock(return_value={"uid": "order-1", "stop": "0"}))
+    page = answer(pages.actions.act, viewer, "/runs", namespace="shop", name="order-1", verb="undo")
+    assert page.status == 202 and "not yet answered" in page.text and "delete sagaaction undo-1 -n shop" in page.text
+
+
+def test_the_pages_of_a_search_keep_its_filters_and_say_what_may_be_missing():
+    viewer = Everything(None)
+    viewer.search = AsyncMock(return_value=Found([Row.of(made.compensated())], "third", ["the archive is away"]))
+    viewer.namespaces = AsyncMock(return_value=["shop"])
+    html = answer(pages.lists.runs, viewer, "/runs?saga=order&after=second").text
+    assert viewer.search.call_args.kwargs == {"after": "second"} and "The archive is away" in html
+    assert links(html, "saga=") == ["/runs?saga=order", "/runs?saga=order&after=third"]
 
 
 def clock(*intervals):
