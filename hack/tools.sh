@@ -66,6 +66,7 @@ clients() {
 unit() {
   clients
   unpacked promtool prometheus
+  unpacked nats-server nats-server
   conda_forge "$TOOLS" "zsh fish" zsh fish
   postgresql
 }
@@ -124,7 +125,6 @@ for group; do
       DRIVER=$(driver)
       unit
       conda_forge "$TOOLS" "gitea vault" gitea=1.25 vault=2
-      unpacked nats-server nats-server
       browser
       # With no registry, example_image.py takes an example's database from this machine.
       [ "$DRIVER" = kind ] || quietly ls /usr/lib/postgresql/*/bin/initdb || debian postgresql ;;
