@@ -92,11 +92,15 @@ def test_after_takes_only_the_runs_that_nothing_would_make_again(lab):
 
 def test_a_list_is_stored_with_every_item_and_read_a_few_at_a_time(lab):
     work = {"id": "work", "kind": "reason", "output": {"n": {"from": "$.item"}}}
-    saga = lab.saga({"id": "each", "kind": "for_each", "items": {"from": "$.input.items"}, "steps": [work]})
+    each = {"id": "each", "kind": "for_each", "items": {"from": "$.input.items"}, "steps": [work], "parallelism": 32}
+    saga = lab.saga(each)
     run = lab.generated(saga, {"items": list(range(ITEMS))})
     eventually(lambda: not lab.get(run), timeout=3600)
-    eventually(lambda: not runs_of(lab, saga), timeout=3600)
-    assert sql(lab.dsn, f"select count(*) from saga_runs where saga = '{saga}'") == [(str(ITEMS + 2),)]
+    count = f"select count(*) from saga_runs where saga = '{saga}'"
+    eventually(lambda: sql(lab.dsn, count) == [(str(ITEMS + 2),)], lambda: sql(lab.dsn, count), timeout=3600)
+    # A whole list of them all could take the API server too long.
+    some_item = f"{path(RUNS, lab.namespace)}?limit=1&fieldSelector=spec.saga_name%3D{saga}"
+    eventually(lambda: not lab.admin.request("GET", some_item)["items"], "the items to go", timeout=3600)
     view = read(lab.dsn, lambda source: source.run(lab.namespace, run))
     assert [(one.part, bool(one.plan)) for _, one in view.with_descendants()] == [(None, True), ("list", True)]
     page = lab.cli("status", run, "--all")
