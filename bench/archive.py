@@ -5,11 +5,10 @@ import os
 import statistics
 from datetime import timedelta
 
-from bench.stage import HTTP, steps, timed
+from bench.stage import HTTP, each, steps, timed
 from saga_operator.api.phases import Phase
 from saga_operator.archive.database import DSN_VARIABLE, Database
 from saga_operator.kube.api import RUNS
-from saga_operator.kube.client import path
 from saga_operator.sources.archive import ArchiveSource
 from saga_operator.view.source import RunFilter
 from tests.support.archives import FIRST, fill
@@ -44,7 +43,7 @@ async def cost(stage, report):
         costs = {"time, ms": 1000 * seconds, "operator CPU, ms": 1000 * (stage.cpu() - cpu)}
         costs["writes"] = await stage.writes() - writes
         # Or the next operator would have these to store.
-        stage.lab.kubectl("delete", "--raw", path(RUNS, stage.namespace))
+        await each(lambda run: stage.client.delete(RUNS, run), await stage.client.list(RUNS, stage.namespace))
         return {aspect: total / 200 for aspect, total in costs.items()}
 
     with postgres() as server:

@@ -10,6 +10,7 @@ import pytest
 from saga_operator.api import names
 from saga_operator.archive.step_logs import LIMIT
 from saga_operator.kube.api import JOBS, LEASES, PODS, REVISIONS, RUNS, SAGAS
+from saga_operator.kube.client import path
 from tests.support.archives import read
 from tests.support.archiving import Archived
 from tests.support.events import emit, handled, runs_of, triggered_saga
