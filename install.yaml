@@ -11229,11 +11229,9 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' lacks the RBAC verb "' + object.spec.action + '" on sagarun ' + object.spec.run
       reason: Forbidden
-    # `act-for` is for a service that signs people in itself, as the web UI does.
     - expression: >-
         object.spec.by == request.userInfo.username
-        || authorizer.group('sagaoperator.dev').resource('sagaruns').namespace(request.namespace)
-        .name(object.spec.run).check('act-for').allowed()
+        || false
       messageExpression: >-
         'spec.by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden
@@ -11308,8 +11306,7 @@ spec:
         oldObject != null || !has(object.spec.started_by) || object.spec.started_by == request.userInfo.username
         || authorizer.group('sagaoperator.dev').resource('sagaruns').subresource('status')
         .namespace(request.namespace).name(request.name).check('update').allowed()
-        || authorizer.group('sagaoperator.dev').resource('sagaruns')
-        .namespace(request.namespace).name(request.name).check('act-for').allowed()
+        || false
       messageExpression: >-
         'spec.started_by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden

@@ -18,6 +18,12 @@ from tests.support.lab import Lab, eventually, rule, sh, unique
 
 ROLES = {"sam": ("runner", "approver"), "ann": ("runner", "approver"), "bob": ("approver",)}
 GROUP = "sagaoperator.dev"
+UI = {
+    "enabled": True,
+    "url": "https://ui.example",
+    "secretName": "ui",
+    "oidc": {"issuer": "https://id.example", "clientId": "saga"},
+}
 
 
 def user(lab, account):
@@ -33,7 +39,7 @@ def lab(cluster, tmp_path_factory):
     """Its roles join no built-in one, and its policies cover only its own namespace."""
     lab = Lab(tmp_path_factory.mktemp("lab"), "--ui-url", "https://sagas.example.com")
     values = {"release": lab.namespace, "namespaces": [lab.namespace], "roles": {"aggregate": False}}
-    objects = as_list(render("roles", "policy-actions", "policy-runs", **values))
+    objects = as_list(render("roles", "policy-actions", "policy-runs", namespace=lab.namespace, ui=UI, **values))
     try:
         sh("kubectl", "apply", "-f-", input=objects)
         for account, roles in ROLES.items():
@@ -83,17 +89,20 @@ def test_two_people_other_than_the_starter_approve_what_they_are_shown(lab):
     assert "No runs" in do(lab, "bob", "list", "--until", "2020-01-01").stderr
 
 
-def test_a_starter_is_the_caller_unless_that_may_restore_or_act_for_others(lab):
+def test_a_starter_is_the_caller_unless_that_may_restore_or_is_the_web_ui(lab):
     def start(account, starter):
         return attempt(lab, user(lab, account), RUNS, PLAIN | {"started_by": starter}, DRY)
 
     creates = rule("sagaruns sagaactions", "create", GROUP)
     lab.account("backup", rule("sagaruns/status", "update", GROUP), creates)
-    lab.account("ui", rule("sagaruns", "act-for approve", GROUP), creates)
-    eventually(lambda: start("sam", user(lab, "sam")) == start("backup", "jo") == start("ui", "jo") == "")
+    ui = lab.account(f"{lab.namespace}-ui", rule("sagaruns", "approve", GROUP), creates)
+    lab.account("all", rule("sagaruns sagaactions", "*", GROUP))
+    eventually(lambda: start("sam", user(lab, "sam")) == start("backup", "jo") == start(ui, "jo") == "")
     assert f'spec.started_by must be your own user name, "{user(lab, "sam")}"' in start("sam", "jo")
-    assert ask(lab, user(lab, "ui"), "approve", DRY, by="jo") == ""
-    assert 'lacks the RBAC verb "cancel"' in ask(lab, user(lab, "ui"), "cancel", DRY, by="jo")
+    assert "must be your own" in start("all", "jo")
+    assert "must be your own" in ask(lab, user(lab, "all"), "approve", DRY, by="jo")
+    assert ask(lab, user(lab, ui), "approve", DRY, by="jo") == ""
+    assert 'lacks the RBAC verb "cancel"' in ask(lab, user(lab, ui), "cancel", DRY, by="jo")
     assert "spec.by must be" in ask(lab, user(lab, "ann"), "approve", DRY, by="jo")
 
 

@@ -73,7 +73,7 @@ class Installed:
         sh("kubectl", "apply", "-f-", input=as_list(self._objects))
         self.account = f"system:serviceaccount:{self.lab.namespace}:{self.release}-ui"
         self.kubeconfig = self.lab.kubeconfig(f"{self.release}-ui")
-        eventually(lambda: self.may(self.account, "act-for"), "the UI's role")
+        eventually(lambda: self.may(self.account, "approve"), "the UI's role")
         reviews = {"group": "authorization.k8s.io", "resource": "subjectaccessreviews"}
         eventually(lambda: self.may(self.account, "create", **reviews), "the UI's right to ask")
         return self

@@ -101,3 +101,15 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
 subjects: [{kind: ServiceAccount, name: {{ print $root.Release.Name (last .) | quote }}, namespace: {{ $root.Release.Namespace | quote }}}]
 {{- end }}
+
+{{/*
+CEL: the caller is the web UI, which signs people in itself and names them. By its name and not by an RBAC verb,
+which every role with `*` would have.
+*/}}
+{{- define "saga.isUi" -}}
+{{- if (.Values.ui | default dict).enabled -}}
+request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}-ui'
+{{- else -}}
+false
+{{- end }}
+{{- end }}

@@ -17,11 +17,9 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' lacks the RBAC verb "' + object.spec.action + '" on sagarun ' + object.spec.run
       reason: Forbidden
-    # `act-for` is for a service that signs people in itself, as the web UI does.
     - expression: >-
         object.spec.by == request.userInfo.username
-        || authorizer.group('sagaoperator.dev').resource('sagaruns').namespace(request.namespace)
-        .name(object.spec.run).check('act-for').allowed()
+        || {{ include "saga.isUi" . }}
       messageExpression: >-
         'spec.by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden

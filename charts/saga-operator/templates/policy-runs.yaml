@@ -41,8 +41,7 @@ spec:
         oldObject != null || !has(object.spec.started_by) || object.spec.started_by == request.userInfo.username
         || authorizer.group('sagaoperator.dev').resource('sagaruns').subresource('status')
         .namespace(request.namespace).name(request.name).check('update').allowed()
-        || authorizer.group('sagaoperator.dev').resource('sagaruns')
-        .namespace(request.namespace).name(request.name).check('act-for').allowed()
+        || {{ include "saga.isUi" . }}
       messageExpression: >-
         'spec.started_by must be your own user name, "' + request.userInfo.username + '"'
       reason: Forbidden

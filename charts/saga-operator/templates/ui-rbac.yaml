@@ -2,10 +2,10 @@
 - {apiGroups: [sagaoperator.dev], resources: [sagadefinitions, stepdefinitions], verbs: [list, watch]}
 - {apiGroups: [sagaoperator.dev], resources: [sagaactions], verbs: [list, watch, create]}
 - {apiGroups: [sagaoperator.dev], resources: [sagaruns], verbs: [get, list, watch, create]}
-# It asks whether the person has the verb. `act-for` lets it name them in `by` and `started_by`.
+# It asks whether the person has the verb. The policies let it name them in `by` and `started_by`.
 - apiGroups: [sagaoperator.dev]
   resources: [sagaruns]
-  verbs: [cancel, undo, retry, skip, abandon, approve, reject, act-for]
+  verbs: [cancel, undo, retry, skip, abandon, approve, reject]
 # A run's frozen plan.
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get]}
 # A step's log.

@@ -73,7 +73,7 @@ class StoredAction:
 class Actions:
     client: Client
     namespace: str
-    # To name anyone but itself, the client needs the RBAC verb `act-for` on the run.
+    # The policies let only the web UI name anyone but itself.
     user: str
 
     @classmethod

@@ -46,7 +46,7 @@ def new_run(
 
 
 async def start(client: Client, run: Object, user: str) -> StoredRun:
-    """To name anyone but itself, the client needs the RBAC verb `act-for` on the namespace's runs."""
+    """The policies let only the web UI name anyone but itself."""
     return StoredRun(await client.create(RUNS, run | {"spec": run["spec"] | {"started_by": user}}))
 
 
