@@ -68,5 +68,13 @@ async def _claim(store: Store, current: Current, plan: Plan | None, state: RunSt
         needed[names.ARCHIVE_FINALIZER] = not state.settled or state.updated_at != current.state.updated_at
     if lacking := [name for name in needed if needed[name] and not has_finalizer(current.obj, name)]:
         changes["finalizers"] = [*meta.get("finalizers", []), *lacking]
+    if changes and current.state.phase is None and _is_never_applied(current.obj):
+        # Once these are cleared the API server keeps none, which spares it a quarter of its work on each later write.
+        changes["managedFields"] = [{}]
     if changes:
         current.obj = await store.runs.patch(current.obj, {"metadata": changes})
+
+
+def _is_never_applied(run: Object) -> bool:
+    """Server-side apply goes by a run's managedFields, and needs a name that someone has chosen."""
+    return "generateName" in run["metadata"] or bool(run["spec"].keys() & {"parent", "trigger", "scheduled_at"})

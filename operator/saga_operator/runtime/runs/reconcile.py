@@ -29,6 +29,7 @@ from saga_operator.runtime.runs.testing.cases import Cases
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.store import Store
 
+_MOST_WAITING = 2_000
 # Told of each stored change: the run, and its state before and after.
 Listener = Callable[[Run, RunStatus, RunStatus], None]
 
@@ -68,7 +69,8 @@ class Reconciler:
         if not await provenance.may_begin(store, current):
             return
         told = current.parent and current.parent.row.seq > (current.state.echo.seq if current.state.echo else 0)
-        if not current.state.settled or pending or told or current.state.notifying:
+        was_settled = current.state.settled
+        if not was_settled or pending or told or current.state.notifying:
             await self._advance(current, pending)
         run, state = current.run, current.state
         for lane, driver in product((run, *self._lanes.of(run)), self._drivers.values()):
@@ -80,7 +82,16 @@ class Reconciler:
         await self._announcer.announce(current)
         if state.settled:
             await self._forget(key)
-            await self.settling.let_go(current)
+            if not was_settled and self._can_wait(current):
+                store.queue.add_when_idle(key)
+            else:
+                await self.settling.let_go(current)
+
+    def _can_wait(self, current: Current) -> bool:
+        """Nothing waits for this run to be let go, so runs that are due go first."""
+        queue, run, state = self._store.queue, current.run, current.state
+        is_plain = not (run.deleting or run.spec.parent or state.lock or state.children or state.notifications)
+        return is_plain and queue.depth > 0 and queue.chores < _MOST_WAITING
 
     async def _read(self, key: Key, *, confirm_absence: bool) -> Current | None:
         runs = self._store.runs
