@@ -5,7 +5,7 @@ import asyncio
 import statistics
 from collections import defaultdict
 
-from bench import archive, calls, commands, jobs, lists, objects, release, rollouts, scale, ui, undos
+from bench import archive, brokers, calls, commands, jobs, lists, objects, release, rollouts, scale, ui, undos
 from bench.stage import staged
 from tests.support.lab import prepare_cluster
 
@@ -15,6 +15,8 @@ PARTS = {
     "writes": commands.count_writes,
     "connections": calls.connections,
     "polls": calls.polls,
+    "unused-messages": brokers.unused,
+    "brokers": brokers.sagas,
     "jobs": jobs.measure,
     "branches": jobs.branches,
     "kubernetes": objects.measure,

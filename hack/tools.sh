@@ -81,18 +81,23 @@ postgresql() {
   fi
 }
 
+# npm_file PACKAGE FILE TO: one file of a program's own package.
+npm_file() {
+  [ ! -f "$3" ] || return 0
+  quietly command -v npm || conda_forge "$TOOLS" "npm node" nodejs
+  say "Taking ${3##*/} from $1"
+  local folder
+  folder=$(mktemp -d)
+  (cd "$folder" && npm pack --silent "$1" >/dev/null && tar -xzf ./*.tgz)
+  mkdir -p "${3%/*}"
+  mv "$folder/package/$2" "$3"
+  rm -r "$folder"
+}
+
 # The pages' tests take Chromium from PATH, and axe-core from its makers' package.
 browser() {
   quietly command -v chromium || debian chromium-headless-shell fonts-dejavu-core
-  [ ! -f "$TOOLS/share/axe.min.js" ] || return 0
-  quietly command -v npm || conda_forge "$TOOLS" "npm node" nodejs
-  say "Taking axe-core from its package"
-  local folder
-  folder=$(mktemp -d)
-  (cd "$folder" && npm pack --silent axe-core@4.11 >/dev/null && tar -xzf axe-core-*.tgz)
-  mkdir -p "$TOOLS/share"
-  mv "$folder/package/axe.min.js" "$TOOLS/share/"
-  rm -r "$folder"
+  npm_file axe-core@4.11 axe.min.js "$TOOLS/share/axe.min.js"
 }
 
 # The MCP SDK has a Python of its own, so that it cannot move the operator's packages. The model is 725 MB.
@@ -129,7 +134,10 @@ for group; do
       # With no registry, example_image.py takes an example's database from this machine.
       [ "$DRIVER" = kind ] || quietly ls /usr/lib/postgresql/*/bin/initdb || debian postgresql ;;
     browser) browser ;;
-    bench) conda_forge "$TOOLS" temporal temporalio-cli ;;
+    bench)
+      conda_forge "$TOOLS" temporal temporalio-cli
+      npm_file "@restatedev/restate-server-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')@1.8" \
+        bin/restate-server "$TOOLS/bin/restate-server" ;;
     argocd) conda_forge "$TOOLS" "argocd redis-server" argocd-cli=3.4 redis-server ;;
     agent) agent ;;
     *) die "no such group of tools: $group" ;;

@@ -31,7 +31,8 @@ def dump(dsn, *options):
 
 
 class Postgres:
-    def __init__(self, home):
+    def __init__(self, home, fsync=False):
+        self._fsync = fsync
         self.port, self.password, self._home = free_port(), f"pw-{secrets.token_hex(8)}", home
         (home / "password").write_text(self.password)
         self._options = {"cwd": home}
@@ -53,7 +54,12 @@ class Postgres:
         return self.dsn(name)
 
     def start(self):
-        settings = ("listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories=", "fsync=off")
+        settings = (
+            "listen_addresses=127.0.0.1",
+            f"port={self.port}",
+            "unix_socket_directories=",
+            f"fsync={self._fsync}",
+        )
         with (self._home / "log").open("a") as log:
             command = [tool("postgres"), "-D", "data", *(f"--{one}" for one in settings)]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._options)
@@ -78,9 +84,9 @@ class Postgres:
 
 
 @contextmanager
-def postgres():
+def postgres(**options):
     with tempfile.TemporaryDirectory() as home:
-        server = Postgres(Path(home))
+        server = Postgres(Path(home), **options)
         server.start()
         try:
             yield server

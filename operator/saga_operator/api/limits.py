@@ -39,6 +39,8 @@ PLAN = 900_000
 # Files as they are written, with their comments and indentation.
 INPUT_FILE = 2_000_000
 CHECKED_FILE = 10_000_000
+PROBE = 10_000_000
+TESTED_DEFINITIONS = 400_000
 NESTING = 32
 # Short of where kube/nesting.py cuts what it reads, so that no cut definition is ever used.
 DEFINITION_NESTING = 80

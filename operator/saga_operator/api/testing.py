@@ -7,7 +7,6 @@ from pydantic import Field
 from saga_operator.api.base import Duration, Model
 from saga_operator.api.values import Object
 
-PROBE_LIMIT, DEFINITIONS_LIMIT = 10_000_000, 400_000
 Fault = Literal["none", "answer-lost", "never-happened", "delivered-twice", "undone-twice", "every-time"]
 # Before the step, between its two deliveries, after it, and after its undo.
 Pause = Literal["before", "between", "after", "undone"]

@@ -18,7 +18,7 @@ _LEADING_SWITCHES = ("-A", "--all-namespaces")
 _SECTIONS = {
     "Runs": ("run", "status", "list", "logs", "wait"),
     "Actions on a run": ("cancel", "undo", "retry", "skip", "abandon", "approve", "reject"),
-    "Definitions": ("check", "graph"),
+    "Definitions": ("check", "test", "graph"),
 }
 
 

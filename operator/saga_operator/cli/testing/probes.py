@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-from saga_operator.api.testing import PROBE_LIMIT
+from saga_operator.api import limits
 from saga_operator.view.brief import span
 
 _COMPLAINT = 2_000
@@ -56,8 +56,8 @@ class Command:
                 hint = "; a script that is there may lack its x bit, or have CRLF line ends" * (code in (126, 127))
                 raise ProbeError(f"the {self.what} exited with {code}{hint}", _end(errors) or _end(out))
             out.seek(0)
-            if len(text := out.read(PROBE_LIMIT + 1)) > PROBE_LIMIT:
-                raise ProbeError(f"the {self.what} printed over {PROBE_LIMIT:,} bytes; print a digest of large data")
+            if len(text := out.read(limits.PROBE + 1)) > limits.PROBE:
+                raise ProbeError(f"the {self.what} printed over {limits.PROBE:,} bytes; print a digest of large data")
             return text
 
 

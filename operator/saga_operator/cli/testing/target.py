@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import click
 
 from saga_operator.api import limits, values
-from saga_operator.api.testing import DEFINITIONS_LIMIT
 from saga_operator.api.values import Object
 from saga_operator.check import files
 from saga_operator.check.reader import Document
@@ -91,8 +90,8 @@ async def find(session: Session, paths: tuple[str, ...], saga: str | None, versi
 
     steps = cases.listed(verdict.plan, child)
     text = json.dumps(objects, ensure_ascii=False) if objects else None
-    if values.size(text) > DEFINITIONS_LIMIT:
-        raise click.ClickException(f"the definitions are over {DEFINITIONS_LIMIT:,} bytes; name fewer files")
+    if values.size(text) > limits.TESTED_DEFINITIONS:
+        raise click.ClickException(f"the definitions are over {limits.TESTED_DEFINITIONS:,} bytes; name fewer files")
     await _check_connections(session, plans)
     return Target(verdict.plan, plans, steps, text, _usual_input(documents, chosen))
 
