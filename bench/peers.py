@@ -109,7 +109,8 @@ async def restate(folder, url):
                 await context.run_typed(f"call {number}", call)
 
         async def run():
-            async with client.post(f"http://{ingress}/bench/three", raise_for_status=True) as answer:
+            async with client.post(f"http://{ingress}/bench/three", skip_auto_headers=["Content-Type"]) as answer:
+                answer.raise_for_status()
                 await answer.read()
 
         served = asyncio.create_task(serve(restate.app([service]), config, shutdown_trigger=stop.wait))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every check. The quick ones go first, while the image is built.
+# Every check. The quickest go first, while the image is built.
 . "$(dirname "$0")/env.sh"
 cd "$ROOT"
 
@@ -27,8 +27,14 @@ hack/image.sh --no-load . &
 # A failed check does not leave the build running behind it.
 trap wait EXIT
 timed make --no-print-directory lint
-timed make --no-print-directory unit
-timed make --no-print-directory simulate SEEDS=2000
 wait $!
-hack/throwaway.sh --image hack/test.sh --in-cluster
+# These fill the cores while the first cluster tests, which run alone, mostly wait.
+LOG=$(mktemp)
+timed nice make --no-print-directory unit simulate SEEDS=2000 >"$LOG" 2>&1 &
+failed=0
+hack/throwaway.sh --image hack/test.sh --in-cluster || failed=1
+wait $! || failed=1
+cat "$LOG"
+rm "$LOG"
+[ $failed = 0 ] || die "A check has failed; see above"
 say "All checks passed in $(($(date +%s) - BEGUN)) s"
