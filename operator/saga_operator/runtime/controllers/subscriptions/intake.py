@@ -1,7 +1,6 @@
 """Deals with each message of a batch: it is stored, let pass or set aside. Only then may it be acknowledged."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -12,14 +11,13 @@ from saga_operator.brokers.events import Decoder
 from saga_operator.cloud_events import storing
 from saga_operator.cloud_events.messages import RefusedError
 from saga_operator.kube.api import EVENTS, ApiError
-from saga_operator.runtime.controllers.subscriptions.wanted import Types, Wanted
+from saga_operator.runtime.controllers.subscriptions.order import predecessors
+from saga_operator.runtime.controllers.subscriptions.wanted import Wanted
 from saga_operator.runtime.store.brokers import Progress
 from saga_operator.runtime.store.store import Store
 
 TRACEPARENT = f"{names.GROUP}/traceparent"
-_AT_ONCE = 16
-
-Event = tuple[Received, Object]
+_AT_ONCE = 32
 
 
 class Intake:
@@ -52,13 +50,15 @@ class Intake:
             except RefusedError as refusal:
                 await self._set_aside(message, str(refusal))
         async with asyncio.TaskGroup() as tasks:
-            for line in _lines(events, types):
-                tasks.create_task(self._in_turn(line))
+            puts: list[asyncio.Task[None]] = []
+            for (message, spec), earlier in zip(events, predecessors(events, types), strict=True):
+                puts.append(tasks.create_task(self._after([puts[one] for one in earlier], message, spec)))
 
-    async def _in_turn(self, line: list[Event]) -> None:
+    async def _after(self, earlier: list[asyncio.Task[None]], message: Received, spec: Object) -> None:
+        for task in earlier:
+            await task
         async with self._slots:
-            for message, spec in line:
-                await self._insist(partial(self._put, message, spec))
+            await self._insist(partial(self._put, message, spec))
 
     async def _put(self, message: Received, spec: Object) -> None:
         if self._store.events.has_seen(self._namespace, spec):
@@ -82,14 +82,3 @@ class Intake:
         if traceparent := self._decoder.traceparent(message):
             body["metadata"]["annotations"] = {TRACEPARENT: traceparent}
         return await self._store.cluster.create(EVENTS, body)
-
-
-def _lines(events: list[Event], types: Types) -> list[list[Event]]:
-    """Those whose order can matter, each partition's in one line. The lines are stored side by side."""
-    in_order = [bool(message.key) or spec["type"] not in types.by_subject for message, spec in events]
-    subjects = {spec.get("subject") for (_, spec), ordered in zip(events, in_order, strict=True) if ordered}
-    lines: dict[object, list[Event]] = defaultdict(list)
-    for (message, spec), ordered in zip(events, in_order, strict=True):
-        subject = spec.get("subject")
-        lines[message.partition if ordered or subject in subjects else subject].append((message, spec))
-    return list(lines.values())

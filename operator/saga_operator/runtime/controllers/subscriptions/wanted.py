@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from saga_operator.api.phases import Phase
 from saga_operator.api.values import Json
@@ -16,11 +16,13 @@ _UNENDED = f"status.phase!={Phase.COMPENSATED},status.phase!={Phase.COMPLETED}"
 _GAP = 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Types:
-    used: set[str] = field(default_factory=set)
-    # Those that only ever answer the command in their subject. Which of two such events is first matters to nobody.
-    by_subject: set[str] = field(default_factory=set)
+    used: set[str]
+    # Those that concern only the run of their trigger key, or the command in their subject: no `match`, and no `lock`.
+    independent: set[str]
+    # Of those that trigger, the paths to their keys.
+    keys: dict[str, set[str]]
 
 
 class Wanted:
@@ -36,7 +38,7 @@ class Wanted:
         catalog = self._store.catalog(self._namespace)
         if self._defined is None or self._defined[0] is not catalog:
             self._defined = catalog, _named_in(catalog)
-        return Types(self._defined[1].used | self._of_runs, self._defined[1].by_subject)
+        return replace(self._defined[1], used=self._defined[1].used | self._of_runs)
 
     async def confirmed(self, *, hurry: bool) -> Types:
         """With every definition that the API server had when this was called."""
@@ -58,13 +60,18 @@ class Wanted:
 def _named_in(catalog: Catalog) -> Types:
     """As they are written: the events of a definition that is not ready yet wait for it."""
     specs = [definition["spec"] for twins in catalog.objects.values() for definition in twins]
-    ordered = {spec["trigger"]["event"] for spec in specs if "event" in spec.get("trigger", {})}
-    answers: set[str] = set()
+    keys: dict[str, set[str]] = {}
+    ordered: set[str] = set()
+    others: set[str] = set()
+    for spec in specs:
+        if event := spec.get("trigger", {}).get("event"):
+            keys.setdefault(event, set()).add(spec["trigger"]["key"])
+            (ordered if "lock" in spec else others).add(event)
     for reply in _replies(specs):
         given = (reply.get("success"), reply.get("failure"))
         named = [name for one in given for name in (one if isinstance(one, list) else [one]) if isinstance(name, str)]
-        (ordered if "match" in reply else answers).update(named)
-    return Types(ordered | answers, answers - ordered)
+        (ordered if "match" in reply else others).update(named)
+    return Types(ordered | others, others - ordered, keys)
 
 
 def _replies(root: Json) -> Iterator[dict[str, Json]]:
