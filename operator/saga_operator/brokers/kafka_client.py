@@ -163,12 +163,24 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         return consumer
 
 
+async def start(consumer: Any) -> None:
+    await consumer.start()
+    # It shields a commit, whose failure nobody would take once its caller has given up.
+    commit = consumer._coordinator._do_commit_offsets
+    consumer._coordinator._do_commit_offsets = lambda *arguments: _quiet(asyncio.create_task(commit(*arguments)))
+
+
+def _quiet(task: "asyncio.Task[Any]") -> "asyncio.Task[Any]":
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
 async def end(consumer: Any) -> None:
     """Its own `stop` waits for what it is still trying, which has no end while a broker is away."""
     consumer._closed, fetcher, coordinator = True, consumer._fetcher, consumer._coordinator
     tasks = [coordinator._coordination_task, coordinator._commit_refresh_task] if coordinator else []
     tasks += [fetcher._fetch_task, *fetcher._pending_tasks] if fetcher else []
-    await asyncio.shield(asyncio.gather(base.cancel(filter(None, tasks)), consumer.client.close()))
+    await asyncio.shield(asyncio.gather(base.cancel(map(_quiet, filter(None, tasks))), consumer.client.close()))
 
 
 def is_fetching(consumer: Any) -> bool:

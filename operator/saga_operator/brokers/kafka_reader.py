@@ -36,7 +36,7 @@ class KafkaReader(Reader):
     async def open(self) -> None:
         consumer, topic = self._consumer, self._wanted.topic
         async with self._client.translating(3 * PATIENCE):
-            await consumer.start()
+            await kafka_client.start(consumer)
             partitions = [TopicPartition(topic, number) for number in await self._client.partitions(topic)]
             consumer.assign(partitions)
             consumer.pause(*partitions)
