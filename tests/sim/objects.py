@@ -75,7 +75,7 @@ def _owned(old, new, manager):
 class Objects:
     def __init__(self, runs, trouble, names):
         """`names(run)` are those that its steps may use."""
-        self.server, self._trouble, self._random = Server(), trouble, trouble.random
+        self.server, self._trouble, self._random = Server(), trouble, trouble.dice("objects")
         # The attempt whose write is being stored. None for anyone else's.
         self.writer = None
         self._names, self._serial, self._earlier = names, itertools.count(), {}

@@ -33,7 +33,7 @@ class Connection:
     async def may_pause(self, fault="operator paused"):
         """A paused operator hears nothing, and then goes on from what it knew."""
         if self._trouble.strikes(fault):
-            self.wakes_at = max(self.wakes_at, elapsed() + self._trouble.random.uniform(0, 90))
+            self.wakes_at = max(self.wakes_at, elapsed() + self._trouble.wire.uniform(0, 90))
         while (rest := self.wakes_at - elapsed()) > 1e-6:
             await asyncio.sleep(rest)
 
@@ -42,7 +42,7 @@ class Connection:
             return method(*arguments, **options)
         await asyncio.sleep(trouble.latency())
         if trouble.strikes("read fails"):
-            raise ApiError(trouble.random.choice([0, 429, 503]), "injected")
+            raise ApiError(trouble.wire.choice([0, 429, 503]), "injected")
         result = method(*arguments, **options)
         await self.may_pause()
         return result
@@ -63,17 +63,17 @@ class Connection:
         if trouble.strikes("crash before a write"):
             await self._crash()
         if trouble.strikes("write refused"):
-            raise ApiError(trouble.random.choice([401, 409, 429]), "injected")
+            raise ApiError(trouble.wire.choice([401, 409, 429]), "injected")
         if method == self._server.create and kind in (RUNS, JOBS) and trouble.strikes("quota"):
             raise ApiError(403, "exceeded quota")
         if trouble.strikes("write lands late"):
-            later(trouble.random.uniform(0, within), land)
-            if trouble.random.random() < 0.5:
+            later(trouble.wire.uniform(0, within), land)
+            if trouble.wire.random() < 0.5:
                 await self._crash()
             raise ApiError(0, "injected")
         if within > LATEST and trouble.strikes("slow change"):
             # It lands even if its sender has given up.
-            landing = later(delay := trouble.random.uniform(0, within), land)
+            landing = later(delay := trouble.wire.uniform(0, within), land)
             await asyncio.sleep(delay * 0.99)
             landing.cancel()
         result = method(kind, *arguments, **options)
@@ -82,7 +82,7 @@ class Connection:
         if trouble.strikes("write lands but reports failure"):
             raise ApiError(500, "injected")
         if trouble.strikes("slow answer"):
-            await asyncio.sleep(trouble.random.uniform(0, LATEST))
+            await asyncio.sleep(trouble.wire.uniform(0, LATEST))
         await self.may_pause()
         return result
 
@@ -124,7 +124,7 @@ class Replica:
     def __init__(self, server, trouble, steps, objects):
         self._server, self._trouble, self._steps, self._objects = server, trouble, steps, objects
         # With no room for recent bodies, whatever is not in use has to be read again, as on a busy operator.
-        tight = {"requests_per_service": trouble.random.choice([1, 2, 64]), "recent": trouble.random.choice([0, 10**7])}
+        tight = {"requests_per_service": trouble.wire.choice([1, 2, 64]), "recent": trouble.wire.choice([0, 10**7])}
         self._settings = replace(SETTINGS, **tight)
         self._task = self._stopping = None
         self.up = True
@@ -189,7 +189,7 @@ class Replica:
         if self._task:
             self._task.cancel()
             self._task = None
-            later(self._trouble.random.choice([0.1, 1, 5, 40]), self._start)
+            later(self._trouble.wire.choice([0.1, 1, 5, 40]), self._start)
 
     @property
     def paused(self):
@@ -209,17 +209,17 @@ class Replica:
             return
         if trouble.strikes("watch misses an event"):
             # A real watch that has had a gap begins again, before it brings more. The order of events rests on that.
-            if kind is EVENTS or trouble.random.random() < 0.5:
+            if kind is EVENTS or trouble.wire.random() < 0.5:
                 self._controller.sync.began(kind, None)
             return
         stream = self._streams[kind]
-        lag = trouble.random.uniform(0, 30) if trouble.strikes("watch stalls") else trouble.latency()
+        lag = trouble.wire.uniform(0, 30) if trouble.strikes("watch stalls") else trouble.latency()
         # One kind's events keep their order; those of different kinds do not.
         due = max(elapsed() + lag, self._connection.wakes_at, stream[-1][0] if stream else 0)
         stream.append((due, new or old, new is None))
         later(due - elapsed(), self._deliver, self._controller, kind, stream)
         if old and trouble.strikes("watch repeats an old event"):
-            later(trouble.random.uniform(0, 60), self._controller.sync.changed, kind, old)
+            later(trouble.wire.uniform(0, 60), self._controller.sync.changed, kind, old)
 
     def _deliver(self, controller, kind, stream):
         _, obj, deleted = stream.popleft()

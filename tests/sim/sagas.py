@@ -40,15 +40,16 @@ def _turn(id):
 
 
 class Author:
-    def __init__(self, random, patient, focus, changes_objects):
-        self._random = random
+    def __init__(self, random, dice, patient, focus, changes_objects):
+        self._random, self._dice = random, dice
         self._timeout = "1d" if patient else "40s"
         self._patient, self._focus = patient, focus
         self._changes_objects = changes_objects
         # Only Kubernetes steps are safe from an operator that wakes late, so nobody else's service is called.
-        self._hurried = random.random() < 0.6 and not changes_objects
+        self._hurried = self._chance(0.6, "hurried") and not changes_objects
         # Few, so that steps meet at them. Runs that share them can make each other fail.
         self._roles = random.sample(list(ROLES), random.randint(1, 3))
+        self._roles = [role for role in ROLES if role in focus] or self._roles
         self._owner = "shared" if not patient and random.random() < 0.35 else "$[[ run.name ]]"
         # Within a branch or a list: how deep, and what sets an item's work apart from the others'.
         self._nested, self._item = 0, ""
@@ -61,7 +62,8 @@ class Author:
         self.sagas = {}  # by name, with catalog steps written out
 
     def _chance(self, chance, feature=None):
-        return self._random.random() < (0.9 if feature in self._focus else chance)
+        dice = self._dice(f"feature {feature}") if feature else self._random
+        return dice.random() < (0.9 if feature in self._focus else chance)
 
     def _call(self, replies=True):
         retry = {"attempts": 20 if self._patient else self._random.randint(1, 2), "backoff": "1s"}
@@ -168,7 +170,7 @@ class Author:
         if "http" in undo and self._chance(0.5):
             undo["http"] = {"service": "s", "method": "DELETE", "path": "/things/{id}"}
         step |= {"compensation": undo} if must_undo or self._chance(0.6) else {}
-        return step | ({"verify": self._random.choice(_SEARCHES)} if self._chance(0.4) else {})
+        return step | ({"verify": self._random.choice(_SEARCHES)} if self._chance(0.4, "verify") else {})
 
     def _marked(self, name):
         verify = {"http": {"service": "s", "path": "/things", "method": "GET"}, "happened": {"cel": "true"}}
@@ -210,7 +212,7 @@ class Author:
     def _commit(self, id, must_undo):
         if self._changes_objects and self._chance(0.85):
             return self._change(id, must_undo)
-        if self._hurried and self._chance(0.45):
+        if self._hurried and self._chance(0.45, "theirs"):
             return self._theirs(id, must_undo)
         if "published" in self._focus and self._chance(0.7):
             return self._published() | {"with": self._password or {}, "compensation": self._published()}
@@ -251,7 +253,7 @@ class Author:
         return step
 
     def _fan_out(self, index, depth, past_pivot):
-        keep = self._chance(0.2)
+        keep = self._chance(0.2, "keep")
         password = self._password
         self._password = password and {name: {"from": f"$.input.{name}"} for name in password}
         child, self._password = self.saga(depth + 1, may_pivot=keep or past_pivot), password
@@ -261,10 +263,11 @@ class Author:
         spawn["input"] |= {"key": {"from": "$.item.id"}} | (password or {})
         spawn |= {"parallelism": 1} if self._chance(0.3) else {}
         steps = [{"id": f"fan{index}", "kind": "spawn_sagas", "spawn": spawn}]
-        if self._chance(0.8):
+        if not self._chance(0.2, "no join"):
             join = {"spawn_step_id": f"fan{index}"} | self._random.choice(
                 [{}, {}, {"allow_zero_success": self._chance(0.5)}, {"min_success": 1}, *[{"min_success": "all"}] * 2]
             )
+            join |= {"min_success": 1} if "allow_zero_success" not in join and self._chance(0, "quorum") else {}
             timeout = {"timeout": "8s"} if not self._patient and self._chance(0.2) else {}
             steps.append({"id": f"join{index}", "kind": "join_sagas", "join": join} | timeout)
         return steps
@@ -339,7 +342,7 @@ class Author:
             steps.insert(0, {"id": "second"} | second)
         name = f"saga{len(self.sagas)}"
         spec |= {"version": "1", "steps": steps}
-        if self._chance(0.4 if depth and self._hurried else 0.25, None if depth else "lock"):
+        if self._chance(0.4 if depth and self._hurried else 0.25, "child's lock" if depth else "lock"):
             # With a key for each item, two runs that list their items in another order cross.
             key = (
                 {"from": "$.input.key"}

@@ -58,7 +58,7 @@ class Story:
             self.trouble.chances = {name: one for name, one in self.trouble.chances.items() if "paused" not in name}
         # A connection is looked at every few seconds, so only some seeds have one.
         focus = focus or ("published",) * (seed % 12 == 11)
-        self.author = Author(self.random, self.trouble.gentle, focus, changes_objects)
+        self.author = Author(self.random, self.trouble.dice, self.trouble.gentle, focus, changes_objects)
         self.server = Server()
         self.model = Model(
             self.server, self.author.sagas, lambda: set(self.trouble.struck) <= {"step fails"} and self._sure()
@@ -68,7 +68,7 @@ class Story:
         PartModel(self.model, self.server)
         PeopleModel(self.model, self.server)
         self.steps = Steps(self.server, self.model, self.trouble)
-        self.node = Node(self.server, self.random, self.steps.launch)
+        self.node = Node(self.server, self.trouble.dice("node"), self.steps.launch)
         self.users = Users(self.server, self.node, self.model, self.steps, self.trouble)
         self.watch(self._count)
         self._writes = 0
@@ -148,7 +148,7 @@ def run_seed(seed, watcher=None, focus=()):
 
     Or it names what most definitions then have: a feature that sagas.py gives to `_chance`, such as "children",
     "published" or "parts", or "objects" for Kubernetes steps, which no other focus has. With "delete", those after the
-    first delete.
+    first delete. With one of ROLES, they all change that object.
     """
     random.seed(seed)  # for the jitter of the operator's own retries
     story = Story(seed, focus)

@@ -1,8 +1,13 @@
-"""The checker has teeth: with each safety rule broken in turn, some seed fails, and for that reason."""
+"""The checker has teeth: with each safety rule broken in turn, some seed fails, and for that reason.
+
+If this has become slow, seeds have shifted: `python -m tests.sim.test_teeth` notes those that catch each break now.
+"""
 
 import inspect
+import json
 import textwrap
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +38,8 @@ from saga_operator.runtime.runs.replies import trigger_of
 from saga_operator.view import approvals
 from tests.sim.story import run_seed
 
+SEEDS = Path(__file__).with_name("teeth_seeds.json")
+
 # What is broken: the function, its right and wrong text, and what the checker must say.
 BREAKS = {
     "send before persisting": (
@@ -55,7 +62,7 @@ BREAKS = {
         "if False and",
         "too few approved",
     ),
-    "undo oldest first": (backward.go_back, "reversed(state.steps)", "state.steps", "undone out of order"),
+    "undo oldest first": (backward.go_back, "reversed(left)", "left", "undone out of order"),
     "spare an uncertain step": (
         task.Commit._doubt,
         "this.fail(record, why, StepPhase.UNCERTAIN)",
@@ -382,6 +389,8 @@ BREAKS = {
 
 # The faults and features that bring a rare break to light sooner.
 FOCUS = {
+    "take a reply that is older than its command": ["hurried", "matched"],
+    "let a child run before it is released": ["children"],
     "send before persisting": ["write refused"],
     "trust a child without its echo": ["children", "step fails", "undo fails"],
     "undo oldest first": ["objects"],
@@ -391,39 +400,53 @@ FOCUS = {
     "take a missing Job for one that never was": ["write lands late"],
     "give each attempt its own command ID": ["answer lost"],
     "undo a clean rejection": ["step fails"],
-    "turn back past the pivot": ["step fails"],
+    "turn back past the pivot": ["pivot", "step fails"],
     "forget that an action was applied": ["crash after a write"],
-    "send an undo null for what its step never told": ["proxy answers", "step fails"],
-    "let an undo overtake a request whose end was not seen": ["proxy answers"],
+    "send an undo null for what its step never told": ["hurried", "theirs", "proxy answers", "step fails"],
+    "let an undo overtake a request whose end was not seen": ["hurried", "theirs", "proxy answers"],
     "hang up on a cancelled request, and undo at once": ["person acts"],
-    "take an empty search for proof": ["proxy answers", "step fails"],
+    "take an empty search for proof": ["hurried", "theirs", "verify", "proxy answers", "step fails"],
     "take a web page for success": ["proxy answers"],
-    "take a reply to another command": ["matched", "step fails"],
+    "take a reply to another command": ["hurried", "matched", "step fails"],
     "be Ready although children failed": ["children", "step fails"],
-    "be Ready while a child needs a person": ["children", "step fails", "undo fails"],
-    "free the lock while a child needs a person": ["children", "lock", "step fails", "undo fails", "child left stuck"],
-    "give up a child's key while it may be undone": ["children", "step fails"],
+    "be Ready while a child needs a person": ["children", "quorum", "step fails", "undo fails", "child left stuck"],
+    "free the lock while a child needs a person": [
+        "children",
+        "no join",
+        "lock",
+        "step fails",
+        "undo fails",
+        "child left stuck",
+    ],
+    "give up a child's key while it may be undone": ["children", "child's lock", "step fails"],
     "take the snapshot again on a retry": ["objects", "write lands but reports failure"],
     "write before the snapshot is stored": ["objects"],
     "restore a field without comparing": ["objects", "field contested"],
     "delete an object without the mark": ["objects", "object replaced", "write lands late"],
     "delete a completed run's data": ["objects"],
-    "take an object that an undo made again for another's": ["objects", "delete"],
+    "take an object that an undo made again for another's": ["objects", "delete", "map"],
     "let an undo overtake a write whose end was not seen": ["objects", "write lands late", "person acts"],
     "write on after another operator has taken over": ["objects", "operator paused after a snapshot", "person acts"],
     "take an object for ready once it is written": ["objects"],
     "watch only the fields that the step had to change": ["objects", "field contested"],
     "let create take over an object": ["objects"],
     "delete an object that someone has added to": ["objects", "object edited"],
-    "store each look at an object": ["objects", "object never ready"],
+    "store each look at an object": ["objects", "widget", "object never ready"],
     "say what a field held": ["objects"],
-    "ignore succeeded": ["step fails"],
+    "ignore succeeded": ["judged", "step fails"],
     "let a verify's answer past succeeded": ["judged", "verify", "step fails", "answer lost"],
-    "take a failure under a 200 for a rejection": ["step fails"],
-    "store more than output names": ["step fails"],
+    "take a failure under a 200 for a rejection": ["judged", "step fails"],
+    "store more than output names": ["judged", "step fails"],
     "undo only the items that have a row": ["parts", "lists"],
     "take an item that is gone for undone": ["parts", "lists", "completed child removed"],
-    "retry all stuck items at once": ["parts", "lists", "step fails", "undo fails", "parts left to their run"],
+    "retry all stuck items at once": [
+        "parts",
+        "lists",
+        "tolerate",
+        "step fails",
+        "undo fails",
+        "parts left to their run",
+    ],
     "start an item too many": ["parts", "lists"],
     "tolerate one more": ["parts", "lists", "step fails"],
     "list results as they are found": ["parts", "lists"],
@@ -458,19 +481,21 @@ def broken(function, right, wrong):
         function.__code__ = original
 
 
+def catching_seed(rule):
+    """The one that caught it last is tried first."""
+    *change, complaint = BREAKS[rule]
+    with broken(*change):
+        for seed in (json.loads(SEEDS.read_text()).get(rule, 0), *range(3000)):
+            if any(said.startswith(complaint) for said in run_seed(seed, focus=FOCUS.get(rule, ())).broken):
+                return seed
+    return None
+
+
 @pytest.mark.parametrize("rule", BREAKS)
 def test_a_broken_rule_is_caught(rule):
-    *change, complaint = BREAKS[rule]
-    focus = FOCUS.get(rule, ())
-    with broken(*change):
-        caught = (
-            seed
-            for seed in range(3000)
-            if any(said.startswith(complaint) for said in run_seed(seed, focus=focus).broken)
-        )
-        seed = next(caught, None)
+    seed = catching_seed(rule)
     assert seed is not None
-    assert run_seed(seed, focus=focus).broken == []
+    assert run_seed(seed, focus=FOCUS.get(rule, ())).broken == []
 
 
 def test_a_seed_always_gives_the_same_history():
@@ -480,3 +505,7 @@ def test_a_seed_always_gives_the_same_history():
         return changes
 
     assert all(history(seed) == history(seed) != history(seed + 1) for seed in range(10))
+
+
+if __name__ == "__main__":
+    SEEDS.write_text(json.dumps({rule: catching_seed(rule) or 0 for rule in BREAKS}, indent=2) + "\n")

@@ -1,6 +1,7 @@
 """Which faults a seed has, and when they strike."""
 
 from collections import Counter
+from random import Random
 
 # The chance at each opportunity, in a seed that has the fault at all.
 OPERATOR = {
@@ -56,23 +57,32 @@ WORLD = {
 
 
 class Trouble:
+    """Each purpose has dice of its own, so that a new fault, or one write more, leaves the rest of a seed as it was."""
+
     def __init__(self, random):
-        self.random = random
+        self._seed, self._dice = random.random(), {}
+        # For what befalls the steps, and for what befalls the operator.
+        self.random, self.wire = self.dice("world"), self.dice("wire")
         self.gentle = random.random() < 0.15
         self.calm = False
         self.struck = Counter()
         # Each seed takes a few kinds: with all at once, no run would get far.
-        self.chances = {name: chance for name, chance in OPERATOR.items() if random.random() < 0.25}
+        self.chances = {name: chance for name, chance in OPERATOR.items() if self.dice(name).random() < 0.25}
         if not self.gentle:
-            self.chances |= {name: chance for name, chance in WORLD.items() if random.random() < 0.3}
+            self.chances |= {name: chance for name, chance in WORLD.items() if self.dice(name).random() < 0.3}
             self.chances |= {"step fails": WORLD["step fails"]} if random.random() < 0.5 else {}
+
+    def dice(self, purpose):
+        if purpose not in self._dice:
+            self._dice[purpose] = Random(f"{self._seed} {purpose}")
+        return self._dice[purpose]
 
     def strikes(self, name):
         chance = self.chances.get(name)
-        if chance is None or self.calm or self.random.random() >= chance:
+        if chance is None or self.calm or self.dice(name).random() >= chance:
             return False
         self.struck[name] += 1
         return True
 
     def latency(self):
-        return self.random.random() * 0.02
+        return self.dice("latency").random() * 0.02

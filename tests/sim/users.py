@@ -21,7 +21,7 @@ def _forward_id(status, record):
 class Users:
     def __init__(self, server, node, model, steps, trouble):
         self._server, self._node, self._model, self._steps, self._trouble = server, node, model, steps, trouble
-        self._random, self._serial = trouble.random, itertools.count()
+        self._random, self._serial = trouble.dice("users"), itertools.count()
         self.replicas = []
         model.on_action = self._by_hand
         server.watchers.append(self._notice)
