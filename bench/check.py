@@ -1,4 +1,5 @@
-"""Times `saga check` as a whole process, on a saga of Job steps that each read the one before and have an undo.
+"""Times `saga check` as a whole process, on a saga of Job steps that each read the one before and have an undo,
+and on a loop of four such steps that goes round 100 times.
 
 python -m bench.check [STEPS] [ROUNDS]
 """
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 
-from tests.support.manifests import saga
+from tests.support.manifests import loop, saga
 
 
 def step(index):
@@ -21,8 +22,12 @@ def step(index):
 
 
 def main(steps=20, rounds=5):
-    manifest = json.dumps(saga(*map(step, range(steps))))
-    samples = []
+    measure(saga(*map(step, range(steps))), rounds)
+    measure(saga(loop(*map(step, range(4)), until="iteration == 99", max_iterations=100)), rounds)
+
+
+def measure(definition, rounds):
+    manifest, samples = json.dumps(definition), []
     with tempfile.TemporaryDirectory() as cache:
         # An installed package has its bytecode; the first round, which is not counted, writes it.
         env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}

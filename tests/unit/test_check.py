@@ -7,6 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from saga_operator.api import limits
+from saga_operator.check.rehearse import virtual_cluster
 from saga_operator.check.rehearse.known_undos import KnownUndos
 from saga_operator.cli.verbs.check import command
 from tests.support.checking import cases, invoke, report, said
@@ -403,3 +404,20 @@ def test_samples_steer_the_flow_and_it_says_so(tmp_path):
     assert cases(STEERED, CHILD, flags=["--samples", file])["try[3] is rejected"][1] == "try[2] try[1] try[0]"
     file.write_text("s: {outputs: {tyr: {}}}")
     assert "did you mean try?" in said(STEERED, CHILD, flags=["--samples", file])[0]
+
+
+def test_a_long_loop_is_undone_twice_in_all_however_many_faults_are_tried(monkeypatch):
+    passes, decide = [], virtual_cluster.decide
+    monkeypatch.setattr(virtual_cluster, "decide", lambda *given: passes.append(1) or decide(*given))
+
+    def checked(turns):
+        passes.clear()
+        return report(saga(loop(*map(commit, "abcd"), until=f"iteration == {turns - 1}", max_iterations=100))), len(
+            passes
+        )
+
+    (quick, short), (_, long) = checked(3), checked(13)
+    # Each execution is done once, undone for the first fault, and undone once complete.
+    assert long - short == 3 * 4 * 10
+    monkeypatch.setattr(KnownUndos, "skip_ahead", lambda _, state: state)
+    assert checked(3)[0] == quick
