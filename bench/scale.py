@@ -1,11 +1,16 @@
-"""Ten times the work, ten thousand runs that wait, and a hundred thousand that have ended."""
+"""Ten times the work, runs that wait for an event or a sick service, and a hundred thousand that have ended."""
 
 import asyncio
+import statistics
 import time
+from contextlib import asynccontextmanager
+from functools import partial
+
+from aiohttp import web
 
 from bench.stage import HTTP, each, steps, timed
 from saga_operator.kube.api import EVENTS, PODS, RUNS
-from tests.support.lab import IMAGE, unique
+from tests.support.lab import HOST, IMAGE, unique
 
 _WAIT = {
     "id": "wait",
@@ -50,6 +55,82 @@ async def growth(stage, report):
     ):
         sizes = {str(count): lambda count=count, work=work: work(count) for count in (10 * small, small)}
         await report.compare(f"ten times the {what}", sizes, stage.quiet)
+
+
+@asynccontextmanager
+async def _serving(stage, name, handle):
+    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0)
+    await runner.setup()
+    await web.TCPSite(runner, HOST, 0).start()
+    stage.lab.expose(name, runner.addresses[0][1])
+    try:
+        yield {"http": {"service": name}}
+    finally:
+        await runner.cleanup()
+
+
+async def _tenfold(stage, report, what, sagas, given=lambda count: None):
+    async def cost(count):
+        return await stage.cost(stage.run(sagas[count], input=given(count)))
+
+    sizes = {str(count): partial(cost, count) for count in sorted(sagas, reverse=True)}
+    await report.compare(f"ten times the {what}", sizes, stage.quiet)
+
+
+async def turns(stage, report):
+    async def large(request):
+        await request.read()
+        return web.json_response({"text": "x" * 5000})
+
+    async with _serving(stage, "large", large) as call:
+        loop = {"id": "loop", "kind": "loop", "max_iterations": 100, "steps": [{"id": "poll", "kind": "reason"} | call]}
+        sagas = {
+            count: await stage.saga([loop | {"until": {"cel": f"iteration == {count - 1}"}}]) for count in (10, 100)
+        }
+        await _tenfold(stage, report, "turns of a loop that polls 5 KB", sagas)
+
+
+async def one_at_a_time(stage, report):
+    child = {"saga_name": await stage.saga(steps(HTTP, 1)), "saga_version": "1"}
+    spawn = child | {"items_from": "$.input.items", "result_from": "$.input", "parallelism": 1}
+    join = {"id": "all", "kind": "join_sagas", "join": {"spawn_step_id": "fan"}}
+    sagas = dict.fromkeys((16, 160), await stage.saga([{"id": "fan", "kind": "spawn_sagas", "spawn": spawn}, join]))
+    await _tenfold(
+        stage, report, "children, one at a time", sagas, lambda count: {"items": [{"id": str(n)} for n in range(count)]}
+    )
+
+
+async def sick_service(stage, report, count=500, seconds=20):
+    healthy = await stage.saga(steps(HTTP, 3))
+
+    async def usual():
+        return statistics.median([await stage.run(healthy) for _ in range(15)])
+
+    for name, hangs in (("refuses", False), ("hangs", True)):
+        await stage.quiet()
+        alone, calls, well = await usual(), [], asyncio.Event()
+
+        async def handle(request, calls=calls, well=well, hangs=hangs):
+            await request.read()
+            calls.append(None)
+            if hangs:
+                await well.wait()
+            return web.json_response({}, status=200 if well.is_set() else 503)
+
+        async with _serving(stage, name, handle) as call:
+            saga = await stage.saga(steps({"http": call["http"] | {"timeout": "2s"}}, 1))
+            title, waiting = f"{count} runs wait on a service that {name}", asyncio.create_task(stage.run(saga, count))
+            while len(calls) < count:
+                await asyncio.sleep(0.5)
+            # Their own first pauses are over by then.
+            await asyncio.sleep(5)
+            sent, writes = len(calls), await stage.writes()
+            await asyncio.sleep(seconds)
+            report.figure(f"{title}: calls a second", (len(calls) - sent) / seconds)
+            report.figure(f"{title}: writes a second", (await stage.writes() - writes) / seconds)
+            report.figure(f"{title}: a healthy saga's time, over its time alone", await usual() / alone)
+            well.set()
+            report.figure(f"{title}: from its recovery until all have completed, s", await timed(waiting))
 
 
 async def at_rest(stage, report, what, seconds=245):

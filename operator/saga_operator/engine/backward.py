@@ -3,12 +3,13 @@
 from saga_operator.api.codes import Code
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import Reversible, StepPhase, StepRecord
-from saga_operator.engine import links, start, stopping
+from saga_operator.engine import drafts, links, start, stopping
 from saga_operator.engine.kinds import KINDS
 from saga_operator.engine.passes import ACTIVE, Pass, error
 from saga_operator.plan.model import PlanStep
 
 MAY_HAVE_HAPPENED = (StepPhase.SUCCEEDED, StepPhase.UNCERTAIN)
+_NOTHING_LEFT = frozenset({StepPhase.SKIPPED, StepPhase.COMPENSATED, StepPhase.KEPT})
 
 
 def go_back(this: Pass) -> None:
@@ -17,11 +18,12 @@ def go_back(this: Pass) -> None:
         if why := start.wait_for_lock(this):
             this.call_person(why)
         return
-    for record in state.steps:
+    for record in (record for record in state.steps if record.children):
         links.call_off(record, running_too=state.cancelled)
         # Format 1 did not store this.
-        record.keeps = record.keeps or bool(record.children and _is_kept(this.plan.by_id[record.id]))
-    if all(_reverse(this, record) for record in reversed(state.steps)):
+        record.keeps = record.keeps or _is_kept(this.plan.by_id[record.id])
+    left = [index for index, record in enumerate(state.steps) if record.phase not in _NOTHING_LEFT]
+    if all(_reverse(this, index) for index in reversed(left)):
         this.move(Phase.COMPENSATED)
 
 
@@ -29,10 +31,13 @@ def _is_kept(step: PlanStep) -> bool:
     return step.spawn is not None and step.spawn.on_undo == "keep"
 
 
-def _reverse(this: Pass, record: StepRecord) -> bool:
+def _reverse(this: Pass, index: int) -> bool:
     """True once nothing of this execution remains to be stopped or undone."""
+    record = this.state.steps[index]
     step = this.plan.by_id[record.id]
-    kind = KINDS[step.kind]
+    if record.phase == StepPhase.SUCCEEDED and not step.stop and reversibility(this, record) == "nothing":
+        return True
+    kind, record = KINDS[step.kind], drafts.own(this.state, index)
     if record.phase in ACTIVE:
         assert this.state.error
         kind.stop(this, step, record, this.state.error)

@@ -20,6 +20,7 @@ from saga_operator.engine import (
     start,
 )
 from saga_operator.engine.commands import Decision
+from saga_operator.engine.drafts import Draft
 from saga_operator.engine.facts import Facts
 from saga_operator.engine.kinds.spawn import can_go_on
 from saga_operator.engine.passes import Pass, error
@@ -30,8 +31,8 @@ _NO_PLAN = Plan(name="", version="", steps=[])
 
 def decide(plan: Plan | None, state: RunStatus, facts: Facts, now: datetime) -> Decision:
     """The next state, what to do once it is stored, and when to look again. No argument is changed."""
-    before = state.model_dump_json(exclude_defaults=True)
-    this = Pass(plan or _NO_PLAN, RunStatus.model_validate_json(before), facts, now)
+    draft = Draft(state)
+    this = Pass(plan or _NO_PLAN, draft.state, facts, now)
     stored, state = state, this.state
     if state.phase is None:
         start.identify(this)
@@ -58,8 +59,7 @@ def decide(plan: Plan | None, state: RunStatus, facts: Facts, now: datetime) -> 
     this.wake = None if state.settled else this.wake
     notifications.record(this, stored)
     lanes = notifications.send(this)
-    changed = state.model_dump_json(exclude_defaults=True) != before
-    if changed:
+    if changed := draft.changed:
         state.updated_at = now
     return Decision(state, changed, this.commands, answers, this.wake, this.opens, this.needs, lanes, this.plans)
 

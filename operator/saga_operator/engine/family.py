@@ -72,8 +72,12 @@ def children_to_wake(before: Mapping[str, Row], after: Mapping[str, Row]) -> lis
     return [name for name in {**before, **after} if before.get(name) != after.get(name)]
 
 
+def is_news(was: Child | None, now: Child | None) -> bool:
+    """Whether the parent has to be woken. Its rows do not say that a child has merely begun."""
+    return was != now and not (now and was == Child(now.uid) and now == Child(now.uid, echo=now.echo))
+
+
 def as_child(uid: str, state: RunStatus, *, is_part: bool = False) -> Child:
-    """The parent is woken whenever this changes."""
     echo = state.echo.seq if state.echo else 0
     cause = (state.cause or state.error) if is_part and state.unwinding else None
     listed = state.steps[0].items if state.steps else None

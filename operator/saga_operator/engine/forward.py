@@ -7,7 +7,7 @@ from saga_operator.api.records import StepPhase
 from saga_operator.api.values import Object
 from saga_operator.engine import links, outcomes, parts
 from saga_operator.engine.kinds import KINDS
-from saga_operator.engine.passes import Pass, error
+from saga_operator.engine.passes import PASSED, Pass, error
 from saga_operator.expressions import bindings
 from saga_operator.expressions.budget import Budget
 from saga_operator.expressions.paths import MISSING, PathError, compile_path
@@ -17,7 +17,8 @@ from saga_operator.view.children import all_links
 
 def go_forward(this: Pass) -> None:
     state = this.state
-    if all(KINDS[step.kind].run(this, step) for step in this.plan.steps):
+    passed = {record.id for record in state.steps if record.phase in PASSED}
+    if all(step.id in passed or KINDS[step.kind].run(this, step) for step in this.plan.steps):
         _complete(this)
     # Checked last, so that a run whose results are all in is left alone.
     if state.phase == Phase.RUNNING and this.overdue:
@@ -50,8 +51,8 @@ def _complete(this: Pass) -> None:
         this.give_up(error(failure.code, failure.message))
         return
     state.output, state.output_error, state.result = output or None, values.clip("; ".join(gaps)) or None, result
-    for record in state.steps:
-        record.tolerant = bool(record.children) and _is_tolerant(this, record.id)
+    for record in (record for record in state.steps if record.children):
+        record.tolerant = _is_tolerant(this, record.id)
     this.move(Phase.COMPLETED)
 
 

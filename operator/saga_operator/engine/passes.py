@@ -17,6 +17,7 @@ from saga_operator.api.values import Json, Object
 from saga_operator.engine import moves
 from saga_operator.engine.commands import Instruction, Send
 from saga_operator.engine.facts import Facts
+from saga_operator.executors.tasks import Payload
 from saga_operator.expressions import defaults
 from saga_operator.expressions.schemas import misfit
 from saga_operator.plan.model import Plan, PlanStep
@@ -58,6 +59,10 @@ class Pass:
     waiting: tuple[str | None, str, str] | None = None
     # Set if this is a pass over a notification.
     news: Object | None = None
+    # By step, iteration and direction: payloads that were worked out to check them, for the attempt that follows.
+    prepared: dict[tuple[str, int, Direction], Payload] = field(default_factory=dict)
+    # The status's bytes when they were last measured, and twice what it has asked for since.
+    _used: int | None = None
 
     # Time
 
@@ -203,13 +208,18 @@ class Pass:
         # An undo reports on each object that its step has changed.
         changes = [*changes, *(one for record in records if record.forward for one in record.forward.changes or ())]
         reserve += sum(values.size(change) + _CHANGE_RESERVE for change in changes)
-        used = values.stored_size(self.state.model_dump_json(exclude_defaults=True, exclude={"notifications"}).encode())
-        if self.facts.run.overhead + used + size + reserve > limits.RUN:
+        room = limits.RUN - self.facts.run.overhead - reserve - size
+        # What is stored without asking fits the reserve, so far from the limit one measurement serves a whole pass.
+        if self._used is None or self._used + reserve > room:
+            text = self.state.model_dump_json(exclude_defaults=True, exclude={"notifications"})
+            self._used = values.stored_size(text.encode())
+        if self._used > room:
             raise SagaError(
                 Code.STATE_TOO_LARGE,
                 f"the run would pass {limits.RUN:,} bytes, counting room to record its compensation; "
                 "pass references instead of data, or use child runs",
             )
+        self._used += 2 * max(size, 0)
 
     @cached_property
     def input(self) -> Object:

@@ -100,7 +100,14 @@ def context_for(this: Pass, record: StepRecord, direction: Direction) -> Object:
     return context
 
 
+def prepare(this: Pass, task: Task, record: StepRecord, direction: Direction) -> None:
+    """Raises SagaError if the command could not be sent."""
+    this.prepared[record.id, record.iteration, direction] = payload(this, task, record, direction)
+
+
 def payload(this: Pass, task: Task, record: StepRecord, direction: Direction) -> Payload:
+    if prepared := this.prepared.pop((record.id, record.iteration, direction), None):
+        return prepared
     context = context_for(this, record, direction)
     given = context["step"]["input"]
     inherited = this.plan.by_id[record.id].inputs

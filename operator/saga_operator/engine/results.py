@@ -13,6 +13,7 @@ from saga_operator.engine import echoes, outcomes, payloads, polls, sealed
 from saga_operator.engine.outcomes import Failure, Outcome, Success
 from saga_operator.engine.passes import Pass, error
 from saga_operator.executors.attempts import Answered, Form
+from saga_operator.executors.masks import Masks
 from saga_operator.expressions import bindings, templates
 from saga_operator.expressions.budget import Budget
 from saga_operator.plan.model import PlanStep
@@ -46,13 +47,15 @@ class _Result:
         return otherwise
 
 
-def rejection(this: Pass, record: StepRecord, direction: Direction, answer: Success) -> Failure | None:
+def rejection(
+    this: Pass, record: StepRecord, direction: Direction, answer: Success, result: _Result | None = None
+) -> Failure | None:
     """Raises SagaError if `rejected` cannot be worked out."""
     step = payloads.declaring(this, record, direction)
     judging = step.judging_of(direction)
     if not (judging and judging.rejected and answer.may_reject) or answer.unusable or answer.form == Form.PAGE:
         return None
-    result = _Result(this, record, direction, answer)
+    result = result or _Result(this, record, direction, answer)
     if not result.holds("rejected", judging.rejected):
         return None
     why = result.message(judging.rejected, f"`{judging.rejected.cel}` is true")
@@ -102,9 +105,9 @@ def judge(this: Pass, record: StepRecord, direction: Direction, answer: Success)
     if answer.unusable:
         return Failure(answer.unusable)
     try:
-        if refused := rejection(this, record, direction, answer):
-            return refused
         check, result = judging.succeeded, _Result(this, record, direction, answer)
+        if refused := rejection(this, record, direction, answer, result):
+            return refused
         if check is None or result.holds("succeeded", check):
             return answer
         return Failure(error(Code.STEP_FAILED, result.message(check, f"`{check.cel}` is false")), answer)
@@ -149,9 +152,10 @@ def accept(this: Pass, step: PlanStep, record: StepRecord, answer: Success) -> E
         keep_for_undo(this, step, record, answer)
         return kept.unusable
     try:
-        with sealed.discreetly(step, echoed=echoes.masks(this, record, "forward").hide(kept.data) != kept.data):
+        masks = echoes.masks(this, record, "forward")
+        with sealed.discreetly(step, echoed=masks.hide(kept.data) != kept.data):
             this.check_output(step, values.normal(kept.data))
-        this.succeed(step, record, _stored(this, step, record, kept))
+        this.succeed(step, record, _stored(this, step, record, kept, masks))
     except values.BadValueError as failure:
         return error(Code.OUTPUT_INVALID, f"output: {failure}")
     except SagaError as failure:
@@ -172,7 +176,7 @@ def keep_for_undo(this: Pass, step: PlanStep, record: StepRecord, answer: Succes
     with suppress(SagaError):
         if step.undo:
             kept = output(this, record, "forward", answer)
-            stored = _stored(this, step, record, kept)
+            stored = _stored(this, step, record, kept, echoes.masks(this, record, "forward"))
             this.need_room(values.size(stored))
             record.output, record.text_reply = stored | {"partial": True}, kept.form != Form.JSON
 
@@ -197,10 +201,10 @@ def reported(this: Pass, record: StepRecord, direction: Direction, code: Code, s
     return why
 
 
-def _stored(this: Pass, step: PlanStep, record: StepRecord, kept: Success) -> Object:
+def _stored(this: Pass, step: PlanStep, record: StepRecord, kept: Success, masks: Masks) -> Object:
     stored = sealed.hide(this, step, record, outcomes.stored(kept.data, masked=kept.masked))
     if this.plan.discreet:
-        shown = echoes.masks(this, record, "forward").hide(stored["data"])
+        shown = masks.hide(stored["data"])
         stored |= outcomes.stored(shown, masked=shown != stored["data"])
         # It is larger sealed.
         this.need_room(values.size(stored))

@@ -93,6 +93,8 @@ def unseal(this: Pass, record: StepRecord, what: str, text: str) -> Json:
 
 
 def lost_key(this: Pass) -> str | None:
+    if not (this.plan.seals or this.state.undo_plan or this.lost_plan or this.facts.run.spec.parent):
+        return None
     return next((key for key in keys_used(this.facts.run, this.state) if key not in this.facts.keys), None)
 
 

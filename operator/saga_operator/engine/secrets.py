@@ -47,7 +47,7 @@ def load(this: Pass, step: PlanStep, record: StepRecord, direction: Direction) -
 
 
 def _need_room(this: Pass, found: Object) -> None:
-    if (size := values.size(found) * 4 // 3) > _ALWAYS_FITS:
+    if found and (size := values.size(found) * 4 // 3) > _ALWAYS_FITS:
         this.need_room(size)
 
 
@@ -65,7 +65,7 @@ def can_begin(this: Pass, step: PlanStep, record: StepRecord) -> bool:
     if not isinstance(found := read(this, step, "forward", "verify", "undo"), Hold):
         record.secrets = None
         _need_room(this, found)
-        return load(this, step, record, "forward") is None
+        return not found or load(this, step, record, "forward") is None
     timeout = step.task.timeout if step.task else _PATIENCE
     if this.reached(record.started_at + timedelta(seconds=timeout)):
         raise SagaError(Code.STEP_TIMEOUT, f"not begun in {timeout:g}s; {found.message}")

@@ -153,6 +153,11 @@ def loops(plan: Plan | None) -> dict[str, str]:
     return {inner.id: top.id for top in (plan.steps if plan else ()) for inner in top.body}
 
 
+def is_superseded(plan: Plan | None, record: StepRecord) -> bool:
+    """It had an output, which was dropped when the loop's next iteration had ended."""
+    return record.phase == StepPhase.SUCCEEDED and record.output is None and record.id in loops(plan)
+
+
 def step_name(looped: Container[str], step: str, iteration: int) -> str:
     """In a loop, a step is numbered from 0, as in its bindings."""
     return f"{step}[{iteration}]" if iteration or step in looped else step

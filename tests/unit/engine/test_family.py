@@ -28,3 +28,10 @@ def test_a_childs_plan_is_wanted_only_until_the_spawn_has_it():
     run.once(spawns={}, attempt=Answered(run.attempt, 0, {}))
     assert family.spawn_without_plan(run.plan, run.state).id == "fan"
     assert family.spawn_without_plan(run.plan, run.tell().state) is None
+
+
+def test_it_is_no_news_that_a_child_has_begun_but_it_is_that_it_goes_on_after_a_stop():
+    held, begun = Child("u"), Child("u", echo=1)
+    assert not family.is_news(held, begun)
+    assert family.is_news(Child("u", "FAILED", 1), begun) and family.is_news(held, Child("u", "COMPLETED", 1))
+    assert family.is_news(held, Child("another", echo=1))

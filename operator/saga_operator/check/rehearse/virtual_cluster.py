@@ -187,7 +187,9 @@ class VirtualCluster:
         looks_again = virtual.staged.plan.part == "list" and decision.wake == self.now
         if decision.changed or decision.commands or facts.actions or looks_again:
             self.due.add(name)
-        if (parent := virtual.run.spec.parent) and _as_child(virtual, before) != _as_child(virtual, virtual.state):
+        if (parent := virtual.run.spec.parent) and family.is_news(
+            _as_child(virtual, before), _as_child(virtual, virtual.state)
+        ):
             self.due.add(parent.name)
         told = family.children_to_wake(family.rows(before), family.rows(virtual.state))
         self.due.update(child for child in told if child in self.runs)

@@ -30,7 +30,7 @@ class Reason(Kind):
             return
         if record.forward is None:
             payloads.admit_input(this, step, record)
-            payloads.payload(this, step.task, record, "forward")
+            payloads.prepare(this, step.task, record, "forward")
             record.forward = delivery.begin(this, step.task, record, "forward")
         self._drive(this, step, record, None)
 
@@ -184,7 +184,7 @@ class Commit(Reason):
             if not isinstance(record.undo, Open):
                 # What it lacks is known now, so a person is called before any wait.
                 if secrets.load(this, declared, record, "undo") is None:
-                    payloads.payload(this, declared.undo, record, "undo")
+                    payloads.prepare(this, declared.undo, record, "undo")
                 record.undo = (
                     delivery.again(this, declared.undo, record, "undo", record.undo)
                     if record.undo

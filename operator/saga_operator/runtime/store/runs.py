@@ -23,8 +23,8 @@ Named = tuple[str, str]
 _ENDS = {Phase.COMPLETED, Phase.COMPENSATED}
 # A field selector has no "or".
 _UNENDED, _ENDED = (",".join(f"status.phase!={one}" for one in sorted(not_)) for not_ in (_ENDS, set(Phase) - _ENDS))
-# A parent's pass costs in proportion to its rows, so with more of them it lets more news gather.
-_PAUSE_PER_ROW = 0.002
+# A parent's pass costs in proportion to its rows, so it lets news gather from the children that are still at work.
+_PAUSE_PER_CHILD = 0.002
 
 
 class Runs(Table[RunSummary]):
@@ -209,15 +209,21 @@ class Runs(Table[RunSummary]):
             listener(old, new)
 
     def _wake_parent(self, entry: RunEntry, was: RunSummary | None, now: RunSummary | None) -> None:
-        if entry.summary.parent and not (was and now and (was.as_child, was.deleting) == (now.as_child, now.deleting)):
+        is_same = was and now and was.deleting == now.deleting and not family.is_news(was.as_child, now.as_child)
+        if entry.summary.parent and not is_same:
             self._tell_parent(self.key(entry.key.namespace, entry.summary.parent.name))
 
     def _tell_parent(self, key: Key) -> None:
         if parent := self._entries.get(key):
-            self._queue.add(key, _PAUSE_PER_ROW * len(parent.summary.rows))
+            self._queue.add(key, _PAUSE_PER_CHILD * self._at_work(parent))
         else:
             # A pass that undoes a resting one may be under way.
             self._queue.add_if_busy(key)
+
+    def _at_work(self, parent: RunEntry) -> int:
+        rows = parent.summary.rows
+        seen = ((rows.get(child.key.name), child.summary.as_child) for child in self.children[parent.uid])
+        return sum(not (child.phase and child.echo == row.seq) for row, child in seen if child and row and row.seq)
 
     def _wake_children(self, entry: RunEntry, was: RunSummary | None, now: RunSummary | None) -> None:
         if was and now and was.has_finalizer == now.has_finalizer:
