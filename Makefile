@@ -57,7 +57,7 @@ simulate: $(VENV) ## Run the seeded simulation: make simulate SEEDS=5000
 chaos: $(VENV) ## Run sagas while the operator and the cluster are broken: make chaos RUNS=100
 	@hack/throwaway.sh python -m tests.chaos --runs $(RUNS)
 
-bench: $(VENV) ## Measure it beside bare scripts, Helm, Temporal and DBOS
+bench: $(VENV) ## Measure it beside bare scripts, Helm, DBOS, Restate and Temporal
 	@hack/tools.sh bench
 	.venv/bin/uv pip install --quiet --python .venv/bin/python --constraint requirements-dev.txt --editable '.[bench]'
 	@hack/throwaway.sh python -m bench $(ARGS)

@@ -43,7 +43,7 @@ def types(shop):
     return [call.headers["ce-type"] for call in shop.said()]
 
 
-def test_it_runs_in_pods_behind_the_charts_gateway(new_lab):
+def test_it_runs_in_pods_behind_the_charts_gateway_and_passes_saga_test(new_lab):
     lab = new_lab()
     gateway = render("gateway", namespace=lab.namespace, image=OPERATOR_IMAGE, gateway={"enabled": True, "replicas": 1})
     lab.kubectl("apply", "-n", lab.namespace, "-f-", input=as_list(gateway + example.manifests(lab.namespace)))
@@ -63,6 +63,8 @@ def test_it_runs_in_pods_behind_the_charts_gateway(new_lab):
         eventually(lambda order=order, account=account: place(example.order_placed(order, id=order, account=account)))
         assert lab.end(run_of(order))["phase"] == phase
         assert example.books(services) == SOLD
+    example.assert_undos_pass(lab, "order-fulfillment")
+    assert example.books(services) == SOLD
 
 
 def test_the_saga_id_follows_from_the_trigger_and_a_duplicate_starts_no_second_saga(lab, shop):

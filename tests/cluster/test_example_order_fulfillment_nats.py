@@ -37,3 +37,4 @@ def test_orders_are_placed_commanded_and_answered_through_nats(new_lab, tmp_path
         assert [one.body for one in nats.all("commands.dead")] == [b"junk"]
         eventually(lambda: lab.get("bus", CONNECTIONS)["status"].get("lag") == 0)
         assert lab.kubectl("get", "sagaconnections", "--no-headers").stdout.split()[:4] == ["bus", "True", "Ready", "0"]
+        example.assert_undos_pass(lab, folder.name, " ".join(f"http://{HOST}:{port}/" for port in shop.ports.values()))

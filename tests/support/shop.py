@@ -17,6 +17,7 @@ from tests.support.gateway import token_of
 from tests.support.lab import HOST, ROOT, eventually, sh, unique
 from tests.support.ledger import Ledger
 from tests.support.servers import expose
+from tests.support.shelf import all_cases, example_test
 
 EXAMPLE = ROOT / "examples/order-fulfillment"
 SERVICES = ("stock", "payments", "orders")
@@ -115,3 +116,9 @@ class Shop:
 
     def books(self):
         return {name: value - self._opening[name] for name, value in self._books().items()}
+
+
+def assert_undos_pass(lab, example, of=""):
+    order = order_placed("tested").body
+    done = example_test(lab, example, "-i", json.dumps(json.loads(order)["data"]), "--strict", of=of)
+    assert done.passed == all_cases("reserve-stock", "take-payment", "confirm")

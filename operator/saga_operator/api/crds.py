@@ -15,12 +15,13 @@ from saga_operator.api.runs import RunSpec, RunStatus
 from saga_operator.api.steps import IN_A_LOOP
 from saga_operator.api.values import Object
 
-_PRESERVE = "x-kubernetes-preserve-unknown-fields"
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _RULES = "x-kubernetes-validations"
 # Deeper steps, and those of branches, are left to the operator: the CRD must stay small enough for `kubectl apply`.
 _TYPED_LEVELS = 2
 # For the same reason, fields that `kubectl explain` describes under a step are not described again further in.
 _REPEATED = re.compile(rf"^\.steps\.steps\.|\.(compensation|verify|notify)\.({'|'.join(EXECUTORS)})\.")
+_TYPED_IN_A_RUN = ("observedGeneration", "phase")
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _READY_COLUMNS = {"Ready": f"{_READY}.status", "Reason": f"{_READY}.reason", "Message": f"{_READY}.message"}
 _DEFINITION_COLUMNS = {"Version": ".spec.version"} | _READY_COLUMNS
@@ -95,18 +96,18 @@ def structural(schema: Object, definitions: Object, levels: int = _TYPED_LEVELS)
         name = reference.rpartition("/")[2]
         if name != "Step":
             return structural(definitions[name] | node, definitions, levels)
-        return _step(definitions[name] | node, definitions, levels) if levels else {"type": "object", _PRESERVE: True}
+        return _step(definitions[name] | node, definitions, levels) if levels else {"type": "object", PRESERVE: True}
     if choices := [choice for choice in node.pop("anyOf", []) if choice.get("type") != "null"]:
         if len(choices) == 1:
             return structural(choices[0] | node, definitions, levels)
         if {choice.get("type") for choice in choices} == {"integer", "string"}:
             return node | {"x-kubernetes-int-or-string": True}
-        return node | {_PRESERVE: True}
+        return node | {PRESERVE: True}
     if "type" not in node:
-        return node | {_PRESERVE: True, "nullable": True}
+        return node | {PRESERVE: True, "nullable": True}
     values = node.pop("additionalProperties", False)
     if values is True:
-        node |= {_PRESERVE: True, "x-kubernetes-map-type": "atomic"}
+        node |= {PRESERVE: True, "x-kubernetes-map-type": "atomic"}
     elif values:
         node["additionalProperties"] = structural(values, definitions, levels)
     if "properties" in node:
@@ -145,9 +146,9 @@ def crd(resource: Resource) -> Object:
     status = _schema(resource.status)
     # Atomic, or managedFields would repeat the status's whole shape in every write.
     status |= {"description": "Written by the operator.", "x-kubernetes-map-type": "atomic"}
-    for records in filter(None, map(status["properties"].get, ("steps", "notifications"))):
-        # Checking each record again on every write would be a third of the API server's work on a long run.
-        records["items"] = {"type": "object", _PRESERVE: True}
+    if resource.status is RunStatus:
+        # It is written at each step, and checking it would be a third of the API server's work.
+        status |= {PRESERVE: True, "properties": {name: status["properties"][name] for name in _TYPED_IN_A_RUN}}
     if resource.awaited:
         status["default"] = {"observedGeneration": -1}
     columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in resource.columns.items()]

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from saga_operator.api import names
+from saga_operator.runtime.process import preflight
 from tests.support.lab import ROOT, SAGA, eventually, sh
 
 DOCUMENT = f"/openapi/v3/apis/{names.API_VERSION}"
@@ -12,15 +13,15 @@ DOCUMENT = f"/openapi/v3/apis/{names.API_VERSION}"
 
 def test_it_waits_for_crds_that_are_missing_or_too_old_and_says_why(lab, replica):
     old = lab.admin.request("GET", DOCUMENT)
-    status = old["components"]["schemas"]["dev.sagaoperator.v1alpha1.SagaRun"]["properties"]["status"]["properties"]
-    del status["actions"]["items"]["properties"]["note"]
-    status["phase"]["enum"].remove("FAILED")
+    fields = old["components"]["schemas"]["dev.sagaoperator.v1alpha1.SagaRun"]["properties"]
+    del fields["spec"]["properties"]["parent"]["properties"]["depth"]
+    fields["status"]["properties"]["phase"]["enum"].remove("FAILED")
     run, operator = lab.start(lab.saga(lab.http_step("a"))), replica()
 
     operator.proxy.intercept = lambda request: 404
     operator.start().unready("the cluster has no CRD for StepDefinition, SagaDefinition, SagaRun")
     operator.proxy.intercept = lambda request: old
-    operator.unready("they lack SagaRun.status.phase=FAILED, SagaRun.status.actions[].note; apply")
+    operator.unready("they lack SagaRun.spec.parent.depth, SagaRun.status.phase=FAILED; apply")
     assert operator.get("/healthz")[0] == 200
     assert {request.path for request in operator.proxy.requests} == {DOCUMENT}
     assert len(operator.lines(level="WARNING")) == 2
@@ -31,13 +32,13 @@ def test_it_waits_for_crds_that_are_missing_or_too_old_and_says_why(lab, replica
 
 @pytest.mark.disruptive
 def test_a_real_crd_that_lacks_a_field_holds_the_operator_until_it_is_upgraded(lab, replica):
-    field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/unwinding"
+    field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/x-kubernetes-preserve-unknown-fields"
     try:
         patch = f'[{{"op": "remove", "path": "{field}"}}]'
         sh("kubectl", "patch", "crd", f"sagaruns.{names.GROUP}", "--type=json", "-p", patch)
-        eventually(lambda: '"unwinding"' not in sh("kubectl", "get", "--raw", DOCUMENT).stdout)
+        eventually(lambda: preflight.misfit(lab.admin.request("GET", DOCUMENT)))
         run = lab.start(lab.saga(lab.http_step("a")))
-        replica().start().unready("the CRDs are older than this operator: they lack SagaRun.status.unwinding")
+        replica().start().unready("the CRDs are older than this operator: they lack SagaRun.status.*")
         assert "phase" not in lab.status(run)
     finally:
         sh("kubectl", "apply", "-f", ROOT / "crds")

@@ -94,8 +94,9 @@ def command(
     **rest: Any,
 ) -> None:
     """Run the operator."""
-    import asyncio
     import gc
+
+    import uvloop
 
     from saga_operator.archive.database import DSN_VARIABLE, Database
     from saga_operator.engine.facts import Policy
@@ -122,6 +123,6 @@ def command(
     gc.freeze()
     gc.set_threshold(20_000)
     try:
-        asyncio.run(run())
+        uvloop.run(run())
     except ConfigError as error:
         raise click.ClickException(str(error)) from None

@@ -68,6 +68,8 @@ def _lacking(needed: Object, served: Object | None, where: str) -> Iterator[str]
     if not isinstance(served, dict):
         yield where
         return
+    if needed.get(crds.PRESERVE) and not served.get(crds.PRESERVE):
+        yield f"{where}.*"
     if "enum" in served:
         yield from (f"{where}={value}" for value in needed.get("enum", ()) if value not in served["enum"])
     for name, field in needed.get("properties", {}).items():
