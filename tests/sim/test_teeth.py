@@ -272,7 +272,7 @@ BREAKS = {
         "True",
         "a private value is in the clear",
     ),
-    "ignore succeeded": (results.judge, "check is None or ", "True or ", "COMPLETED is false"),
+    "ignore succeeded": (results.judge, "if check is None:", "if True:", "COMPLETED is false"),
     "let a verify's answer past succeeded": (
         task._in_place_of_step,
         'results.judge(this, record, "forward", answer)',

@@ -140,7 +140,10 @@ class Delivery:
         this, record = self._this, self._record
         step = payloads.declaring(this, record, self._direction)
         if hold := this.facts.hold or secrets.load(this, step, record, self._direction):
-            this.wait(record, hold.reason, hold.message)
+            last = command.last_error if command.attempts and not step.at else None
+            this.wait(
+                record, hold.reason, hold.message + (f"; attempt {command.attempts}: {last.message}" if last else "")
+            )
             # It is what a timeout has to report.
             if not command.attempts:
                 command.last_error = error(Code.STEP_FAILED, hold.message)
@@ -335,7 +338,9 @@ class Delivery:
             return None
         if answer.unusable and payloads.declaring(self._this, self._record, self._direction).discreet:
             answer = replace(answer, unusable=SagaError(answer.unusable.code, f"output: {sealed.NO_MORE}"))
-        result = replace(_result(answer, verdict), polled=answer.polled, absent=verdict.absent)
+        # An error's status that is listed in `success_codes` comes with an error's body.
+        of_change = self._makes_a_change() and self._task.http is not None and answer.code < 300
+        result = replace(_result(answer, verdict), polled=answer.polled, absent=verdict.absent, of_change=of_change)
         command.name_taken = verdict.exists and command.uncertain
         if self._rules.until:
             result = polls.last(self._this, self._record, self._direction, command, result, polled=answer.polled)
@@ -358,6 +363,10 @@ class Delivery:
             return Failure(why)
         self._try_later(why, answer.retry_after)
         return None
+
+    def _makes_a_change(self) -> bool:
+        step = self._this.plan.by_id[self._record.id]
+        return step.kind == "commit" and not step.at and self._direction != "verify"
 
     def _verify_can_tell(self) -> bool:
         """Once no earlier attempt can be at work, sending again would only meet the same conflict."""

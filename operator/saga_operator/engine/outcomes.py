@@ -26,6 +26,8 @@ class Success:
     polled: bool = False
     # It counts as a success, but says that nothing is there.
     absent: bool = False
+    # It is a 2xx to a commit step or its undo, whose body may yet say no.
+    of_change: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,11 +70,17 @@ def was_unfinished(this: Pass, record: StepRecord) -> bool:
     return True
 
 
+def plain_no(data: Json) -> str | None:
+    """The field by which an answer says no in so many words."""
+    fields = data.items() if isinstance(data, dict) else ()
+    return next((key for key, value in fields if value is False and key.lower() in ("ok", "success")), None)
+
+
 def reported_failure(data: Json) -> str | None:
     """The usual ways in which an answer says that the work has failed."""
+    if field := plain_no(data):
+        return field
     for key, value in data.items() if isinstance(data, dict) else ():
-        if key.lower() in ("ok", "success") and value is False:
-            return str(key)
         if (key.lower() in _STATES and _FAILED.fullmatch(str(value))) or (key.lower() in ("error", "errors") and value):
             return str(key)
     return None

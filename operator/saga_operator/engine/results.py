@@ -80,10 +80,16 @@ def _failed_work(this: Pass, record: StepRecord, direction: Direction, answer: S
             return Failure(error(Code.STEP_FAILED, refused.error.message), answer)
     judging = payloads.declaring(this, record, direction).judging_of(direction)
     if not (judging and judging.succeeded) and (field := polls.reported_failure(answer.data)):
-        return Failure(
-            error(Code.STEP_FAILED, f"by its `{field}` the work has failed; `succeeded` can judge that"), answer
-        )
+        return _failed_by(field, answer)
     return None
+
+
+def _failed_by(field: str, answer: Success) -> Failure:
+    return Failure(error(Code.STEP_FAILED, f"by its `{field}` the work has failed; `succeeded` can judge that"), answer)
+
+
+def _without_succeeded(answer: Success) -> Outcome:
+    return _failed_by(field, answer) if answer.of_change and (field := polls.plain_no(answer.data)) else answer
 
 
 def judge(this: Pass, record: StepRecord, direction: Direction, answer: Success) -> Outcome:
@@ -100,7 +106,7 @@ def judge(this: Pass, record: StepRecord, direction: Direction, answer: Success)
     if (answer.polled or unjudged) and (failed := _failed_work(this, record, direction, answer)):
         return failed
     if judging is None or not (judging.rejected or judging.succeeded):
-        return answer
+        return _without_succeeded(answer)
     # What cannot be judged is not known to have succeeded.
     if answer.unusable:
         return Failure(answer.unusable)
@@ -108,7 +114,9 @@ def judge(this: Pass, record: StepRecord, direction: Direction, answer: Success)
         check, result = judging.succeeded, _Result(this, record, direction, answer)
         if refused := rejection(this, record, direction, answer, result):
             return refused
-        if check is None or result.holds("succeeded", check):
+        if check is None:
+            return _without_succeeded(answer)
+        if result.holds("succeeded", check):
             return answer
         return Failure(error(Code.STEP_FAILED, result.message(check, f"`{check.cel}` is false")), answer)
     except SagaError as failure:

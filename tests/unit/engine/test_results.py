@@ -173,3 +173,32 @@ def test_a_rate_limit_is_not_put_to_rejected(code):
 def test_the_undo_of_a_judged_step_is_not_believed_when_it_says_no(said, phase):
     run = Run(http("a", rejected={"cel": "!result.data.ok"}), http("b")).succeed({"ok": True}).answer(422)
     assert run.succeed(said).state.phase == phase
+
+
+@pytest.mark.parametrize("tests", [{}, {"rejected": {"cel": "false"}}])
+@pytest.mark.parametrize("field", ["ok", "success"])
+def test_a_200_that_plainly_says_no_leaves_a_step_uncertain_and_an_undo_failed(field, tests):
+    run = Run(http("a", compensation=BY_ID | tests, **tests)).succeed({field: False, "id": 7})
+    assert run.state.error.message == f"by its `{field}` the work has failed; `succeeded` can judge that"
+    assert (run.sent, run.sends[-1].payload.body) == ("a, undo a", b'{"id":7}')
+    assert run.succeed({field: False}).at == "FAILED COMPENSATION_FAILED"
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "said"),
+    [
+        (http("a", succeeded={"cel": "true"}), 200, {"ok": False}),
+        (http("a", http={"service": "s", "success_codes": [200, 409]}), 409, {"ok": False}),
+        ({"id": "a", "kind": "reason", **HTTP}, 200, {"ok": False}),
+        (job("a"), 0, {"ok": False}),
+        (http("a"), 200, {"ok": 0, "success": None, "check": {"ok": False}, "error": "none"}),
+        (http("a"), 200, [{"ok": False}]),
+    ],
+)
+def test_no_other_answer_is_taken_for_such_a_no(step, code, said):
+    assert Run(step).answer(code, said).at == "COMPLETED Completed"
+
+
+def test_such_a_no_is_a_rejection_where_rejected_says_so():
+    run = Run(http("a", rejected={"cel": "!result.data.ok"})).succeed({"ok": False})
+    assert (run.at, run.sent) == ("COMPENSATED STEP_REJECTED", "a")
