@@ -4,10 +4,13 @@ import asyncio
 import logging
 import random
 from collections import Counter
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
 from saga_operator.engine.kinds import items
+from saga_operator.executors.http import driver
+from saga_operator.executors.http.driver import outages
 from saga_operator.kube.api import RUNS
 from tests.sim import clock
 from tests.sim.model import ENDS, FANS, Model
@@ -143,6 +146,16 @@ class Story:
             replica.retire()
 
 
+@contextmanager
+def _outages(seed):
+    """In some seeds, one failure makes retries take turns."""
+    with ExitStack() as stack:
+        if seed % 5 == 4:
+            stack.enter_context(patch.object(outages, "_RUNS", 1))
+            stack.enter_context(patch.object(driver, "_FEW_ATTEMPTS", 0))
+        yield
+
+
 def run_seed(seed, watcher=None, focus=()):
     """`focus` names faults that the seed has besides its own, and often.
 
@@ -159,7 +172,11 @@ def run_seed(seed, watcher=None, focus=()):
     log.handlers, log.propagate = [_Crashes(story.model.broken)], False
     try:
         # So few items can then fill a list with those that wait for a person.
-        with patch("secrets.token_bytes", random.randbytes), patch.object(items, "_STUCK", 1 + seed % 3):
+        with (
+            patch("secrets.token_bytes", random.randbytes),
+            patch.object(items, "_STUCK", 1 + seed % 3),
+            _outages(seed),
+        ):
             clock.simulate(story.tell())
     except clock.SpinningError:
         story.model.broken.append("a hot loop of passes")

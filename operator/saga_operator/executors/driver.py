@@ -50,6 +50,10 @@ class Driver(ABC, Generic[Spec]):
         """As a compensation, what it needs of the cluster and would not find."""
         return None
 
+    def defer(self, key: Key, send: Send) -> Hold | None:
+        """Why a retry that is due should wait all the same."""
+        return None
+
     def reserve(self, key: Key, spec: Spec) -> Hold | None:
         """Make room for an attempt, or say what it has to wait for."""
         return None

@@ -105,6 +105,10 @@ class Slots:
             service.waiting.pop(holder, None)
             self._admit(service)
 
+    def most(self, holder: Hashable) -> int:
+        """How many requests may be in flight to the service whose slot it has."""
+        return service.limit.at_once if (service := self._wanted.get(holder)) else 1
+
     def adjust(self, limit: Limit) -> None:
         if service := self._services.get((limit.namespace, limit.service)):
             service.limit = limit

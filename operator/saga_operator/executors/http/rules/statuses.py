@@ -79,5 +79,10 @@ def is_own_word(code: int) -> bool:
     return code < 500 and code not in _TRY_LATER
 
 
+def is_failing(http: Http, code: int) -> bool:
+    """Whether the trouble is the service's, and not this request's."""
+    return not is_own_word(code) and code not in (*(http.success_codes or ()), *(http.reject_codes or ()))
+
+
 def is_taken(answer: Answered) -> bool:
     return answer.code == 409 or (answer.code in (400, 422) and bool(_TAKEN.search(answer.message)))
