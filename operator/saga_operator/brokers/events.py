@@ -94,6 +94,9 @@ class Decoder:
         for name in ("type", "id", "subject"):
             if (attribute := getattr(subscription, name)) and (text := _attribute(name, attribute, document)):
                 attributes[name] = text
+        if subscription.id:
+            # It is often an order's, which all that order's events share.
+            attributes["source"] += f"/{quote(attributes['type'], safe='', errors='surrogateescape')}"
         try:
             return messages.spec_of(CloudEvent(attributes, data))
         except CloudEventValidationError as error:

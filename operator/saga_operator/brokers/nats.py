@@ -25,7 +25,7 @@ logging.getLogger("nats").setLevel(logging.CRITICAL)
 
 _DENIED = re.compile(r'permissions violation for (?:publish|subscription) to "(.*?)"', re.IGNORECASE)
 # JetStream's codes for a message, or its headers, over the stream's limit; and for a stream that is full.
-_TOO_LARGE, _FULL = (10054, 10097), 10077
+_TOO_LARGE, _WORK_QUEUE = (10054, 10097), 10101
 
 
 class _Client(Client):
@@ -183,6 +183,20 @@ class NatsBroker(Broker):
         async def info() -> api.ConsumerInfo | None:
             return await self._api(f"CONSUMER.INFO.{both}", manager.consumer_info(stream, consumer.name))
 
+        async def add(config: api.ConsumerConfig) -> None:
+            try:
+                await manager.add_consumer(stream, config)
+            except APIError as error:
+                if error.err_code != _WORK_QUEUE:
+                    raise
+                # A work queue holds only what nobody has dealt with, and is read only from its start.
+                await manager.add_consumer(
+                    stream, config.evolve(deliver_policy=api.DeliverPolicy.ALL, opt_start_time=None)
+                )
+
+        async def has_moved() -> bool:
+            return await self._stream(consumer.topic) != stream
+
         if (found := await info()) is None:
             config = api.ConsumerConfig(
                 durable_name=consumer.name,
@@ -193,10 +207,10 @@ class NatsBroker(Broker):
                 ack_wait=ACK_WAIT,
                 max_ack_pending=base.BATCH,
             )
-            await self._api(f"CONSUMER.DURABLE.CREATE.{both}", manager.add_consumer(stream, config))
+            await self._api(f"CONSUMER.DURABLE.CREATE.{both}", add(config))
         elif found.config.description != consumer.owner:
             raise base.taken(consumer, found.config.description or "someone else")
-        reader = NatsReader(self._client, f"$JS.API.CONSUMER.MSG.NEXT.{both}", info, self.ask)
+        reader = NatsReader(self._client, f"$JS.API.CONSUMER.MSG.NEXT.{both}", info, has_moved, self.ask)
         reader.is_new = found is None
         await reader.open()
         return reader
@@ -223,9 +237,12 @@ def _confirm(message: Message, answer: bytes) -> None:
     except (ValueError, LookupError, TypeError):
         why = f"something other than a stream answers on {message.topic}"
         raise BrokerError("BrokerRefused", why, perhaps_sent=True) from None
+    refusal = BrokerError("BrokerRefused", f"JetStream says: {why}")
     if code in _TOO_LARGE:
-        raise base.too_large(message, "that is over the stream's max_msg_size")
-    raise BrokerError("BrokerRefused", f"JetStream says: {why}", perhaps_sent=code != _FULL)
+        refusal = base.too_large(message, "that is over the stream's max_msg_size")
+    # A plain subscriber to the subject has got what the stream refuses.
+    refusal.perhaps_sent = True
+    raise refusal
 
 
 BROKER = NatsBroker

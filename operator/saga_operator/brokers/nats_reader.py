@@ -32,9 +32,11 @@ class NatsReader(Reader):
         client: Client,
         subject: str,
         info: Callable[[], Awaitable[ConsumerInfo | None]],
+        has_moved: Callable[[], Awaitable[bool]],
         ask: Callable[[str, Awaitable[Any]], Awaitable[Any]],
     ) -> None:
         self._client, self._subject, self._info, self._ask = client, subject, info, ask
+        self._has_moved = has_moved
         self._clock = asyncio.get_running_loop().time
         self._inbox, self._news = client.new_inbox(), asyncio.Event()
         self._subscription: Subscription | None = None
@@ -124,7 +126,11 @@ class NatsReader(Reader):
 
     async def lag(self) -> int:
         info = await self._state()
-        return (info.num_pending or 0) + (info.num_ack_pending or 0)
+        lag = (info.num_pending or 0) + (info.num_ack_pending or 0)
+        # Its consumer would go on as if nothing came.
+        if not lag and await self._has_moved():
+            raise BrokerError("PositionLost", "another stream now holds its subject")
+        return lag
 
     async def close(self) -> None:
         if self._subscription:

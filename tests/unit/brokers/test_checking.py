@@ -10,6 +10,7 @@ from tests.support.checking import cases, said
 from tests.support.manifests import saga
 
 REPLY = {"success": "Done", "failure": "Refused"}
+MATCHED = {"reply": REPLY | {"match": {"event": "$.data.order", "equals": {"value": 7}}}}
 
 
 def call(type, **more):
@@ -46,6 +47,7 @@ def test_the_graph_names_its_type_topic_and_connection():
         ({"compensation": call("Refund", topic="refunds")}, "can reach the service before the command"),
         ({"compensation": call("Refund", key={"value": "other"})}, "can reach the service before the command"),
         ({"compensation": call("Refund") | {"reply": None}}, "counts as undone as soon as the broker has"),
+        (MATCHED | {"compensation": call("Refund") | MATCHED}, "a second Done for pay would answer this too"),
         ({"kind": "reason", "reply": None, "compensation": None}, "so it needs reply"),
         (call("Pay", topic="$JS.API.STREAM.DELETE.orders"), "publish.topic"),
         (call("Pay", key={"secret": {"name": "a", "key": "b"}}), "publish.key"),

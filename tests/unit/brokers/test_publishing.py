@@ -113,7 +113,11 @@ async def test_a_message_that_nats_finds_too_large_fails_at_once_and_breaks_no_c
         # The first fits, but for its headers.
         for topic, limit in ((nats.topic(), "max_payload is 4,096"), (nats.topic(max_msg_size=1000), "max_msg_size")):
             body = {"body": {"value": "x" * (4000 if "4" in limit else 2000)}}
-            status = await cluster.status(cluster.run(cluster.saga(step(name, topic, body))), phase="COMPENSATED")
+            undo = {"compensation": step(name, other := nats.topic())["compensation"]}
+            saga = cluster.saga(step(name, topic, body, **undo))
+            status = await cluster.status(cluster.run(saga), phase="COMPENSATED")
+            # The server has passed on what only its stream has refused.
+            assert len(nats.all(other)) == (limit == "max_msg_size")
             assert status["error"]["message"].startswith("MessageTooLarge") and limit in status["error"]["message"]
             assert (status["steps"][0]["forward"]["attempts"], nats.all(topic)) == (1, [])
 
@@ -157,6 +161,19 @@ async def test_an_unconfirmed_command_is_sent_again_under_its_id_and_the_stream_
         await cluster.status(run, phase="COMPLETED")
     assert first.headers["ce-id"] == second.headers["ce-id"]
     assert [one.headers["Saga-Attempt"] for one in (first, second)] == ["1", "2"]
+
+
+@in_cluster
+async def test_a_command_that_a_full_stream_refuses_is_undone_since_a_plain_subscriber_gets_it(cluster, nats):
+    full, other = nats.topic(max_msgs=1, discard="new"), nats.topic()
+    nats.send(full, nats.event("Filler", {}))
+    cluster.start(nats)
+    name = await cluster.connected(nats)
+    fields = {"compensation": step(name, other)["compensation"], "retry": {"attempts": 1}}
+    await cluster.status(
+        cluster.run(cluster.saga(step(name, full, {"timeout": "500ms"}, **fields))), phase="COMPENSATED"
+    )
+    assert [one.headers["Saga-Uncertain"] for one in nats.all(other)] == ["true"]
 
 
 @in_cluster

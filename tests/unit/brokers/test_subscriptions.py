@@ -8,6 +8,7 @@ import time
 import pytest
 
 from saga_operator.kube.api import CONNECTIONS, EVENTS, RUNS, SAGAS, ApiError
+from saga_operator.runtime.controllers.subscriptions import subscriber
 from saga_operator.telemetry.gauges import Gauges
 from tests.support.brokers import REAL_KAFKA, Sent
 from tests.support.lab import unique
@@ -274,11 +275,39 @@ async def test_a_consumer_that_is_deleted_loses_no_message_and_repeats_no_event(
 
 
 @in_cluster
+async def test_a_subject_is_followed_to_another_stream(cluster, nats, monkeypatch):
+    monkeypatch.setattr(subscriber, "_MEASURE", 0.1)
+    topic = nats.topic()
+    cluster.wanting("Noted")
+    cluster.start(nats)
+    await cluster.connected(nats, topic)
+    nats.do(lambda js: js.update_stream(name=topic, subjects=[unique("other")]))
+    nats.topic(subjects=[topic])
+    nats.send(topic, *numbered(nats, [1]))
+    assert numbers(await cluster.stored(1)) == [1]
+
+
+@in_cluster
+async def test_an_id_counts_within_its_type_and_a_topic_that_is_left_is_told_of(cluster, nats):
+    topic = nats.topic()
+    for kind in ("Placed", "Paid"):
+        cluster.wanting(kind)
+    cluster.start(nats)
+    name = await cluster.connected(nats, {"topic": topic, "type": {"from": "$.data.kind"}, "id": {"from": "$.data.n"}})
+    nats.send(topic, *(Sent(b'{"kind": "%s", "n": 7}' % kind, {}) for kind in (b"Placed", b"Placed", b"Paid")))
+    placed, paid = await cluster.stored(2)
+    assert (placed["type"], paid["type"], placed["id"]) == ("Placed", "Paid", paid["id"])
+    assert placed["source"] != paid["source"]
+    cluster.edit(CONNECTIONS, name, {"nats": {"subscribe": [{"topic": nats.topic()}]}})
+    assert f"{topic} is no longer read" in (await until(lambda: cluster.warnings("PositionLost")))[0]
+
+
+@in_cluster
 async def test_a_work_queue_is_emptied_and_a_subject_that_is_not_utf8_stops_nothing(cluster, nats):
     topic = nats.topic(name := unique("work"), subjects=[f"{name}.>"], retention="workqueue")
     cluster.wanting("Noted")
     cluster.start(nats)
-    await cluster.connected(nats, {"topic": f"{topic}.>", "start": "earliest"})
+    await cluster.connected(nats, f"{topic}.>")
     _, writer = await asyncio.open_connection(nats.host, nats.port)
     writer.write(b"CONNECT {}\r\nPUB %s.\xff 1\r\nx\r\n" % topic.encode())
     await until(lambda: cluster.warnings("MessageSetAside"))

@@ -12,7 +12,7 @@ from saga_operator.executors import envelope
 from saga_operator.executors.attempts import Answered, Attempt, Broken, Impossible, NotStarted
 from saga_operator.executors.driver import READY, Finding
 from saga_operator.executors.in_process import InProcessDriver, Request
-from saga_operator.executors.publish.rules import PublishPayload
+from saga_operator.executors.publish.rules import REFUSED, PublishPayload
 from saga_operator.runtime.store.brokers import Link
 from saga_operator.runtime.store.connections import Connection
 from saga_operator.runtime.store.queue import Key
@@ -81,6 +81,8 @@ class PublishDriver(InProcessDriver[Publish]):
             async with link.in_use():
                 await link.broker.publish(_message(link.spec.kind, spec, request), seconds(spec.timeout), departing)
         except BrokerError as error:
+            if error.perhaps_sent and error.reason == "MessageTooLarge":
+                return Answered(name, code=REFUSED, message=f"{error.reason}: {error}")
             if error.perhaps_sent:
                 return Broken(name, "Unconfirmed", str(error))
             return (Impossible if error.reason == "MessageTooLarge" else NotStarted)(name, error.reason, str(error))

@@ -18,6 +18,9 @@ from saga_operator.expressions import bindings
 from saga_operator.expressions.problems import Where
 from saga_operator.expressions.scope import Scope
 
+# The broker will never keep it, but may have passed it on.
+REFUSED = 1
+
 
 @dataclass(frozen=True)
 class PublishPayload(Payload):
@@ -30,7 +33,7 @@ class PublishRules(Rules[Publish]):
     backoff = "1s"
     under_way = InProcess
     # A broker only confirms. A no comes as a reply.
-    codes = (0,)
+    codes = (0, REFUSED)
 
     @staticmethod
     def inherit(own: Publish, defaults: Model | None, step: Publish | None) -> Publish:
@@ -85,6 +88,8 @@ class PublishRules(Rules[Publish]):
         return PublishPayload(given, data, key)
 
     def judge(self, answer: Answered, direction: Direction, *, in_doubt: bool) -> Reading:
+        if answer.code == REFUSED:
+            return Reading(Meaning.UNCLEAR, answer.message, may_reject=False)
         return Reading(Meaning.SUCCESS, "confirmed by the broker")
 
     @property

@@ -1,6 +1,7 @@
 """Keeps one subscriber for each entry of each connection's `subscribe`."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from saga_operator.api.connections import ConnectionStatus
 from saga_operator.api.formats import read_status
 from saga_operator.api.values import Object
 from saga_operator.brokers.base import cancel
-from saga_operator.kube.api import NAMESPACES, created
+from saga_operator.kube.api import NAMESPACES, ApiError, created
 from saga_operator.runtime.controllers.subscriptions.subscriber import Subscriber
 from saga_operator.runtime.controllers.subscriptions.wanted import Wanted
 from saga_operator.runtime.runs.observe import is_late
@@ -18,6 +19,7 @@ from saga_operator.runtime.runs.plans import Plans
 from saga_operator.runtime.store.brokers import Link, Progress
 from saga_operator.runtime.store.queue import Key
 from saga_operator.runtime.store.store import Store
+from saga_operator.runtime.warning_events import warn
 
 # For how many seconds after an operator begins a missed deadline waits for its subscriptions.
 _CATCHING_UP = 30
@@ -58,6 +60,13 @@ class Subscriptions:
             link.subscriptions.append(progress := Progress(self._status(obj, home, spec, known)))
             tasks.append(asyncio.create_task(Subscriber(store, link, spec, progress, wanted).run()))
         self._reading[key] = _Reading(link, tasks)
+        kept = {one.status.consumer for one in link.subscriptions}
+        for left in (one for one in known if one.begun and one.consumer not in kept):
+            said = (
+                f"{left.topic} is no longer read as {left.consumer}; what that had not read yet stays with the broker"
+            )
+            with suppress(ApiError):
+                await warn(store, key, entry.uid, "PositionLost", said, left.consumer)
 
     def _status(
         self, obj: Object, home: Object, spec: Subscription, known: list[SubscriptionStatus]
