@@ -33,7 +33,7 @@ def test_a_list_is_shown_as_counts_and_its_troubles_and_is_resolved_from_the_roo
     name = lab.saga(each(lab, tolerate=1, parallelism=4), lab.http_step("last"))
     run = lab.start(name, {"items": list(range(30))})
     text = page(lab, run, "30 items: 28 completed, 1 failed, 1 running", "96%")
-    assert "failed: 3" in text and "HTTP 422" in text and text.count("─ ") == 6
+    assert "failed: item 3" in text and "HTTP 422" in text and text.count("─ ") == 6
     gate.set()
     assert lab.end(run)["phase"] == "FAILED"
     text = page(lab, run, "unknown  each/7", "undone   each/0-6,8-29", "To resolve each/7")

@@ -116,7 +116,7 @@ def confirm(page, label, note, *told):
     says(page, ".outcomes", *told)
     page.locator("[name=note]").fill(note)
     press(page, label)
-    says(page, "#applied", "The run has taken")
+    says(page, "#applied", " by system:serviceaccount:")
 
 
 def actions(lab, run):
@@ -156,7 +156,7 @@ def test_the_first_page_leads_to_a_failed_run_which_is_retried_and_then_skipped(
     expect(page.locator("#SKIP")).to_have_attribute("href", re.compile("stop=2"))
     confirm(page, "Skip: done by hand", "refunded by phone", "you did the undo of b yourself")
     says(page, "#verdict", "Turned back at d. All that it did is undone.")
-    says(page, ".history", f"retry by {site.user} the bank is back", f"skip by {site.user} refunded by phone")
+    says(page, ".history", f"b retried by {site.user} the bank is back", f"b skipped by {site.user} refunded by phone")
     assert lab.ledger.effects(run)[4:] == ["undo-c", "undo-b", "undo-b", "undo-a"]
     # Forward from the top, and back from the bottom.
     ahead, back = (
@@ -275,7 +275,7 @@ def test_two_people_approve_one_form_on_a_phone_and_a_branch_is_rejected_from_it
     two.get_by_label("Note").fill("too much")
     two.get_by_role("button", name="Reject").click()
     says(page, "#verdict", "Turned back at both. All that it did is undone.")
-    says(page, ".history", f"both/y reject by {site.user} too much")
+    says(page, ".history", f"both/y/two rejected by {site.user} too much")
     assert effects(lab, run) == ["hold", "undo-hold"]
 
 
@@ -546,6 +546,9 @@ def test_a_page_says_when_it_is_loading_or_offline_and_catches_up(site, page, la
     says(page, "#verdict", "Was cancelled at pause. There was nothing to undo.")
     expect(page.locator("#offline")).to_be_hidden()
 
+    show(page, lab, "gone")
+    says(page, "#error", "`saga ui` was given no archive")
+    show(page, lab, run)
     site.proxy.intercept = lambda request: 503 if request.name == run else None
     try:
         assert page.reload().status == 503

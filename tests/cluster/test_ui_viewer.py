@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 from contextlib import AsyncExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -34,6 +35,7 @@ from tests.support.lab import eventually, rule, unique
 from tests.support.postgres import postgres
 from tests.support.proxy import Proxy
 from tests.support.ui_server import Installed
+from tests.unit.engine.harness import parent
 
 SIGN = {"id": "sign", "kind": "approval", "timeout": "1h"}
 LOGS = rule("pods/log", "get")
@@ -125,8 +127,12 @@ def test_someone_without_rights_sees_and_does_nothing(ui):
     assert names(member.search(RunFilter(saga=saga))) == [run, old]
     assert [member.run(ns, name).archived for name in (run, old)] == [False, True]
     assert member.saga(ns, saga).plan
+    waiting = member.run(ns, run).view
+    child = replace(waiting, spec=waiting.spec.model_copy(update={"parent": parent(name=run, uid=waiting.uid)}))
+    assert [one.name for one in member.ancestors(child)] == [run]
 
     empty = {
+        "ancestors": stranger.ancestors(child),
         "namespaces": stranger.namespaces(),
         "search": stranger.search(RunFilter()).rows,
         "attention": stranger.attention().approvals or stranger.attention().phases,

@@ -44,7 +44,7 @@ def test_of_a_long_list_only_a_few_items_are_read():
     served = Served(Family(each(tolerate="50%"), input=numbers(10_000), answer=answer))
     text = served.page()
     assert "10,000 items: 180 completed, 20 failed, 16 running, 9,784 not started" in text and "/10000" not in text
-    assert len(served.asked) == 10 and "26 more" in text and "failed: 0,10,20," in text
+    assert len(served.asked) == 10 and "26 more" in text and "failed: items 0,10,20," in text
     assert "99: 99 COMPLETED" in served.page(MANY, everything=True)
 
 

@@ -38,6 +38,9 @@ class Everything:
     async def run(self, *_, **__):
         return self._opened
 
+    async def ancestors(self, run):
+        return []
+
     async def verbs(self, namespace, name, among):
         return frozenset(among)
 
@@ -115,6 +118,13 @@ def test_the_pages_of_a_search_keep_its_filters_and_say_what_may_be_missing():
     html = answer(pages.lists.runs, viewer, "/runs?saga=order&after=second").text
     assert viewer.search.call_args.kwargs == {"after": "second"} and "The archive is away" in html
     assert links(html, "saga=") == ["/runs?saga=order", "/runs?saga=order&after=third"]
+
+
+def test_an_empty_search_points_to_labels_and_explains_a_comma():
+    viewer = Everything(None)
+    viewer.search, viewer.namespaces = AsyncMock(return_value=Found([])), AsyncMock(return_value=["shop"])
+    assert "NAME=carl" in answer(pages.lists.runs, viewer, "/runs?key=carl").text
+    assert "A comma separates" in answer(pages.lists.runs, viewer, "/runs?labels=customer=Doe,John").text
 
 
 def clock(*intervals):

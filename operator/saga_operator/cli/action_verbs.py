@@ -9,12 +9,11 @@ import click
 
 from saga_operator.api import limits
 from saga_operator.cli import completion, options, parts, selection
-from saga_operator.cli.session import Session, with_cluster
+from saga_operator.cli.session import Session, live_run, with_cluster
 
 if TYPE_CHECKING:
     from saga_operator.api.actions import Verb
     from saga_operator.sources.actions import Request
-    from saga_operator.view.approvals import Approval
     from saga_operator.view.summary import ListedRun
 
 
@@ -110,13 +109,13 @@ async def _ask(
     from dataclasses import replace
 
     from saga_operator.cli import inputs
+    from saga_operator.cli.approvals import still_needed, waiting
     from saga_operator.cli.batch import OUTCOMES
     from saga_operator.cli.render import approvals, objects, output
     from saga_operator.sources.actions import Actions, Answer
-    from saga_operator.sources.cluster import ClusterSource
 
-    run = await parts.meant(session, await ClusterSource(session.client).find(session.namespace, name), request, item)
-    asked = await _approval(session, run) if request.action in ("approve", "reject") else None
+    run = await parts.meant(session, await live_run(session.client, session.namespace, name), request, item)
+    asked = await waiting(session.client, run) if request.action in ("approve", "reject") else None
     if data:
         request = replace(request, output=inputs.gather("--output", data, asked.form if asked else None))
     if asked and not form:
@@ -136,22 +135,9 @@ async def _ask(
     if not form:
         done = output.line(f"{run.name}: {request.action} ", ("applied", "green"))
         # Others may have approved meanwhile.
-        if asked and (asked.required > 1 or not asked.planned) and (rest := await _approval(session, run)):
-            done += output.line((f"; it still needs {rest.needed if rest.planned else 'one or'} more", "yellow"))
+        if asked and (asked.required > 1 or not asked.planned) and (rest := await still_needed(session.client, run)):
+            done += output.line((f"; {rest}", "yellow"))
         output.show([done])
-
-
-async def _approval(session: Session, run: "ListedRun") -> "Approval | None":
-    """The one that the run waited at when it was listed, if it still does."""
-    from saga_operator.kube.api import RUNS
-    from saga_operator.sources.following import FollowedRun
-    from saga_operator.view.stored import StoredRun
-
-    found = await session.client.get(RUNS, run.namespace, run.name)
-    if not (found and ((now := StoredRun(found)).summary.uid, now.summary.stop) == (run.uid, run.stop)):
-        return None
-    await (followed := FollowedRun(session.client, now, descendants=False)).read_plans()
-    return followed.view().approval
 
 
 async def _ask_all(

@@ -14,9 +14,9 @@ from saga_operator.cli import options
 from saga_operator.cli.render import output
 from saga_operator.cli.render.objects import ObjectList
 from saga_operator.cli.render.text import one_line
+from saga_operator.cli.session import live_run
 from saga_operator.kube.api import ApiError
 from saga_operator.sources.actions import Actions, Answer, Request, StoredAction
-from saga_operator.sources.cluster import ClusterSource
 from saga_operator.sources.live_copy import LiveCopy
 from saga_operator.view.source import SourceError
 from saga_operator.view.summary import ListedRun
@@ -49,6 +49,8 @@ class Batch:
         self._answered = ObjectList(form) if form else None
         self._tally: Counter[Outcome] = Counter()
         self._timed_out = False
+        # By name, the runs that were sent an approval which is not known to have failed.
+        self._approved: dict[str, ListedRun] = {}
 
     async def ask(self, runs: Sequence[ListedRun | str], timeout: float) -> None:
         """Takes runs, or their names. `timeout` counts from the last send."""
@@ -63,7 +65,21 @@ class Batch:
             await self._until_open(0, watched, timeout)
         for run in self._open.values():
             self._tell(run, Outcome.UNANSWERED)
+        await self._tell_of_approvers()
         self._sum_up()
+
+    async def _tell_of_approvers(self) -> None:
+        if not self._approved:
+            return
+        from saga_operator.cli.approvals import still_needed
+
+        for run in self._approved.values():
+            try:
+                rest = await still_needed(self._actions.client, run)
+            except (ApiError, SourceError) as error:
+                rest = f"whether it needs more approvers is not known: {one_line(str(error))}"
+            if rest:
+                click.echo(f"{run.name}: {rest}", err=bool(self._answered))
 
     async def _next_change(self) -> None:
         await self._changed.wait()
@@ -92,7 +108,7 @@ class Batch:
     async def _send(self, run: ListedRun | str) -> None:
         if isinstance(run, str):
             try:
-                run = (await ClusterSource(self._actions.client).find(self._actions.namespace, name := run)).summary
+                run = (await live_run(self._actions.client, self._actions.namespace, name := run)).summary
             except (ApiError, SourceError) as error:
                 return self._tell(name, Outcome.UNSENT, str(error))
         try:
@@ -100,6 +116,8 @@ class Batch:
         except ApiError as error:
             return self._tell(run.name, Outcome.UNKNOWN if error.may_have_landed else Outcome.UNSENT, error.message)
         self._open[sent.uid] = run.name
+        if self._request.action == "approve":
+            self._approved.setdefault(run.name, run)
 
     def _hear(self, watched: LiveCopy) -> int:
         """Tells of the answers that have come, and returns how many have not."""
@@ -121,6 +139,8 @@ class Batch:
 
     def _tell(self, run: str, outcome: Outcome, why: str | None = None) -> None:
         self._tally[outcome] += 1
+        if outcome != Outcome.APPLIED:
+            self._approved.pop(run, None)
         cause, colour = f": {one_line(why)}" if why else "", "green" if outcome == Outcome.APPLIED else "red"
         line = output.line(f"{run}: {self._request.action} ", (outcome, colour), cause)
         if not self._answered:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +14,7 @@ from saga_operator.cli import completion
 if TYPE_CHECKING:
     from saga_operator.kube.api import ApiError
     from saga_operator.kube.client import Client
+    from saga_operator.view.stored import StoredRun
 
 T = TypeVar("T")
 # As many as kubectl makes when it is answered with Retry-After.
@@ -70,6 +72,30 @@ def with_history(verb: Callable[..., Coroutine[None, None, None]]) -> Callable[.
             await verb(session, History(session.client, ArchiveSource(database)), **arguments)
 
     return callback
+
+
+async def live_run(client: "Client", namespace: str, word: str) -> "StoredRun":
+    """The archive is asked only to say why a run is not there, so no trouble with it can stop an action."""
+    from saga_operator.sources.cluster import ClusterSource
+    from saga_operator.view.source import NoSuchRunError, SourceError
+
+    try:
+        return await ClusterSource(client).find(namespace, word)
+    except NoSuchRunError as error:
+        if not (dsn := os.environ.get("SAGA_ARCHIVE")):
+            raise
+        missing = error
+    from saga_operator.archive.database import Database
+    from saga_operator.sources.archive import ArchiveSource
+
+    try:
+        async with Database(dsn) as database:
+            run = (await ArchiveSource(database).find(namespace, word)).summary
+    except NoSuchRunError:
+        raise missing from None
+    except SourceError as error:
+        raise SourceError(f"{missing}; it may be archived ({error})") from None
+    raise SourceError(f"{run.name} ended {run.phase} and is only in the archive, where it takes no action")
 
 
 def connected(

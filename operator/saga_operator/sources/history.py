@@ -1,9 +1,10 @@
 """A cluster and its archive as one. The cluster's word comes first: a run may be undone after it was stored."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
+from saga_operator.archive.schema import ArchiveError
 from saga_operator.kube.api import RUNS
 from saga_operator.kube.client import Client
 from saga_operator.sources.cluster import ClusterSource
@@ -37,8 +38,13 @@ class History:
             return _ArchivedRun(self._client, run, self.archive, picking, spawned)
         return FollowedRun(self._client, run, spawned=spawned, picking=picking)
 
-    async def each(self, wanted: RunFilter, *, whole: bool) -> AsyncIterator[StoredRun]:
-        """The cluster's, and then the archive's from the newest. Unless `whole`, only their summaries can be read."""
+    async def each(
+        self, wanted: RunFilter, *, whole: bool, away: Callable[[ArchiveError], None]
+    ) -> AsyncIterator[StoredRun]:
+        """The cluster's, and then the archive's from the newest. Unless `whole`, only their summaries can be read.
+
+        If the archive cannot be used, the runs end there and `away` is told why.
+        """
         live = set()
         async for run in self._cluster.each(wanted):
             if self.archive:
@@ -50,10 +56,13 @@ class History:
         if wanted.phases or wanted.labels:
             async for found in self._client.each(RUNS, wanted.namespace, metadata_only=True):
                 live.add(found["metadata"]["uid"])
-        async with aclosing(self.archive.each(wanted, whole=whole)) as archived:
-            async for run in archived:
-                if run.summary.uid not in live:
-                    yield run
+        try:
+            async with aclosing(self.archive.each(wanted, whole=whole)) as archived:
+                async for run in archived:
+                    if run.summary.uid not in live:
+                        yield run
+        except ArchiveError as error:
+            away(error)
 
 
 class _ArchivedRun(FollowedRun):

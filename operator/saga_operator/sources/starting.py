@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from saga_operator.api import limits, values
+from saga_operator.api import limits, names, values
 from saga_operator.api.labels import value_for, why_not_free
 from saga_operator.api.values import Object
 from saga_operator.kube.api import RUNS
@@ -35,6 +35,9 @@ def new_run(
         raise SourceError(f"the input is over {limits.RUN_INPUT:,} bytes")
     if definition.input_schema and (problem := _misfit(definition.input_schema, given)):
         raise SourceError(f"{problem}; no run was started")
+    if name and not (len(name) <= 253 and all(map(names.is_name, name.split(".")))):
+        rule = "up to 253 lower-case letters, digits, - and ., with a letter or digit at each end and around each dot"
+        raise SourceError(f"name {values.clip(name, 80)!r}: a run's name is {rule}")
     meta: Object = {"name": name} if name else {"generateName": f"{definition.name[:57].rstrip('.-')}-"}
     meta["namespace"] = namespace
     for label, text in (labels or {}).items():

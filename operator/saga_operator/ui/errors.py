@@ -7,6 +7,8 @@ from saga_operator.view.source import NoSuchRunError, SourceError
 class UiError(Exception):
     # Of HTTP.
     status = 500
+    # Of its page, if the status does not tell.
+    heading: str | None = None
 
 
 class InvalidError(UiError):
@@ -33,6 +35,14 @@ class UnavailableError(UiError):
     """The API server, the archive or the identity provider is away."""
 
     status = 503
+
+
+class ArchiveAwayError(UnavailableError):
+    heading = "The archive is away"
+
+
+class ProviderAwayError(UnavailableError):
+    heading = "Signing in is not possible now"
 
 
 def explained(error: ApiError | SourceError) -> UiError:

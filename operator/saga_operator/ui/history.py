@@ -11,7 +11,7 @@ from datetime import datetime
 from saga_operator.archive.schema import ArchiveError
 from saga_operator.sources.archive import ArchiveSource
 from saga_operator.ui import search
-from saga_operator.ui.errors import UnavailableError
+from saga_operator.ui.errors import ArchiveAwayError
 from saga_operator.ui.logs import Attempt, Log
 from saga_operator.ui.rows import Row
 from saga_operator.view.children import of_step
@@ -38,7 +38,7 @@ class _Page(Picking):
 
 
 class History:
-    """Every method raises UnavailableError while the database is away."""
+    """Every method raises ArchiveAwayError while the database is away."""
 
     def __init__(self, source: ArchiveSource) -> None:
         self._source = source
@@ -102,7 +102,7 @@ class History:
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
         if time.monotonic() < self._left_alone_until:
-            raise UnavailableError(_AWAY)
+            raise ArchiveAwayError(_AWAY)
         try:
             async with asyncio.timeout(_PATIENCE):
                 yield
@@ -113,5 +113,5 @@ class History:
             if (trouble := str(error) or "the archive gives no answer in time") != self._trouble:
                 log.warning("%s", trouble)
             self._trouble = trouble
-            raise UnavailableError(_AWAY) from None
+            raise ArchiveAwayError(_AWAY) from None
         self._trouble = ""

@@ -12,7 +12,7 @@ from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAut
 from authlib.integrations.requests_client import OAuth2Session
 
 from saga_operator.api.values import clip
-from saga_operator.ui.errors import ForbiddenError, SignedOutError, UnavailableError
+from saga_operator.ui.errors import ForbiddenError, ProviderAwayError, SignedOutError
 from saga_operator.ui.rights import Person
 
 log = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ async def _asking(question: Callable[[], T]) -> T:
         return await asyncio.to_thread(question)
     except requests.RequestException as error:
         log.warning("the identity provider does not answer: %s", error)
-        raise UnavailableError("the identity provider does not answer; the log of `saga ui` says more") from None
+        raise ProviderAwayError("the identity provider does not answer; the log of `saga ui` says more") from None
     except (AuthlibBaseError, ValueError) as error:
         log.warning("a sign-in failed: %r", str(error))
         raise SignedOutError(f"the sign-in failed: {clip(str(error), 300)}") from None

@@ -61,7 +61,7 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     except guards.WrongHostError as error:
         return web.Response(status=error.status, text=f"{error}\n")
     except UiError as error:
-        status, message = error.status, str(error)
+        return error_page(request, error.status, str(error), error.heading)
     except (ApiError, SourceError) as error:
         status, message = explained(error).status, str(explained(error))
     except web.HTTPError as error:

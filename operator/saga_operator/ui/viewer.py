@@ -22,6 +22,7 @@ from saga_operator.ui import logs, sagas, search
 from saga_operator.ui.cache import Cache, Topic
 from saga_operator.ui.errors import (
     ConflictError,
+    ForbiddenError,
     InvalidError,
     NotFoundError,
     SignedOutError,
@@ -128,6 +129,15 @@ class Viewer:
             below = await live.descendants(root, picking or Picking()) if with_family else {}
             view = root.view(await live.plans(namespace, (root, *below.values())) if with_plan else {}, below)
         return OpenedRun(view, replace(Row.of(root.object), run=root.summary), root.object)
+
+    async def ancestors(self, run: RunView) -> list[RunView]:
+        """Nearest first, for as far as they are there and the person may read them."""
+        found: list[RunView] = []
+        with suppress(ForbiddenError, NotFoundError, NoSuchRunError, UnavailableError):
+            while (parent := run.spec.parent) and all(one.uid != parent.uid for one in found):
+                run = (await self.run(run.namespace, parent.name, uid=parent.uid)).view
+                found.append(run)
+        return found
 
     async def children(
         self, namespace: str, name: str, *, uid: str | None = None, start: int = 0, limit: int = 50
@@ -294,6 +304,9 @@ class Viewer:
             return found
         if (history := self._shared.history) and (found := await history.stored(namespace, name, uid)):
             return found
+        if not history:
+            why = "if it was archived, this UI cannot show it, since `saga ui` was given no archive"
+            raise NotFoundError(f"{NoSuchRunError(namespace, name)}; {why}")
         raise NoSuchRunError(namespace, name)
 
 

@@ -26,6 +26,7 @@ _OF_STEP: dict[StepPhase, Fate | None] = {
     StepPhase.SKIPPED: None,
     StepPhase.FAILED: None,
 }
+_OF_SOME: dict[Fate, str] = {"undone": "undo", "kept": "keep"}
 # Characters for each fate, so that the list fits the room that a run keeps for its end.
 _LISTED = 6_000
 
@@ -128,6 +129,11 @@ def summary(plan: Plan | None, status: RunStatus) -> Effects:
 def in_parts(run: "RunView") -> Effects:
     found = {fate: list(getattr(run.effects_summary, fate)) for fate in FATES}
     for record in run.status.steps:
+        if record.items and ranges.count(ended := ranges.union(record.items.failed, record.items.undone)) > 1:
+            # A list does not note which of the items that turned back had done anything.
+            name = f"{record.id}/{clip(ended, 200)}"
+            for fate, verb in _OF_SOME.items():
+                found[fate] = [one + f" (those with something to {verb})" * (one == name) for one in found[fate]]
         for link in record.children:
             part = run.child_runs.get(link.uid or "")
             if not (part and link.plan and part.status.steps) or part.state_lost:

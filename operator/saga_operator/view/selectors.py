@@ -65,6 +65,15 @@ def parse(selector: str) -> tuple[Requirement, ...]:
     return tuple(found)
 
 
+def comma_hint(selector: str) -> str | None:
+    """For a selector that may have been meant as one label, whose value has a comma."""
+    name, _, text = (part.strip() for part in selector.replace("==", "=", 1).partition("="))
+    if not (labels.is_name(name) and "," in text) or re.search("[=!(]", text):
+        return None
+    meant = f"{name}={labels.value_for(text)}"
+    return f"a comma separates conditions; for the one value {values.clip(text, 80)!r}, give {meant}"
+
+
 def _requirement(text: str) -> Requirement:
     found = None
     if match := _SET.fullmatch(text):

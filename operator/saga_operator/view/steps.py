@@ -193,6 +193,10 @@ def _execution(run: "RunView", record: StepRecord, undone: Undone | None) -> Ste
     status, planned = run.status, run.plan.by_id.get(record.id) if run.plan else None
     # While an undo is tried again, the history still holds its last failure.
     undone = None if record.phase == StepPhase.COMPENSATING else undone
+    if undone and undone.outcome == "kept" and planned and planned.fan:
+        # The stored note names only the runs of its parts.
+        reasons = [f"{step.id} ({step.kept})" for step in planned.within() if step.kept and not step.undo]
+        undone = undone.model_copy(update={"note": f"declared kept: {', '.join(reasons)}"}) if reasons else undone
     undo_start, skipped = record.undo_started_at, record.phase == StepPhase.SKIPPED
     stands = record.phase in (StepPhase.SUCCEEDED, StepPhase.UNCERTAIN)
     reversible = planned is not None and bool(planned.undo or planned.kept or record.children)

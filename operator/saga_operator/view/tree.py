@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from saga_operator.api import ranges
 from saga_operator.api.phases import Phase
+from saga_operator.api.records import Items
 from saga_operator.api.values import clip, compact
 from saga_operator.view import lists
 from saga_operator.view.brief import phase_colour, phase_mark, span
 from saga_operator.view.changes import Told, repeats, told
 from saga_operator.view.children import ChildView, all_links
-from saga_operator.view.marks import LOOKS, Look, said
+from saga_operator.view.marks import LOOKS, Look, noted, said
 from saga_operator.view.run import RunView
 from saga_operator.view.steps import Period, StepState, StepView
 
@@ -81,7 +82,7 @@ class Tree:
             node.notes.append((said(step.error), "red"))
         for note in dict.fromkeys(one.note for one in (step.record, step.undone) if one and one.note):
             if not repeats(step, note):
-                node.notes.append((note, "red" if step.state == StepState.UNDO_FAILED else "dim"))
+                node.notes.append((noted(note), "red" if step.state == StepState.UNDO_FAILED else "dim"))
         if step.current and run.status.message:
             node.notes.append((run.summary.why, "cyan"))
         match step.children:
@@ -100,12 +101,15 @@ class Tree:
         if not (step.record and (items := step.record.items)):
             return
         counts = lists.counts(run.status)
-        tally = ", ".join(f"{count:,} {word}" for word, count in counts.items())
+        words = {"undone": _turned_back(items)}
+        tally = ", ".join(f"{count:,} {words.get(word, word)}" for word, count in counts.items())
         node.notes.append((f"{items.total:,} item{'s' * (items.total > 1)}: {tally}", ""))
         if run.phase == Phase.RUNNING:
             node.progress = (counts["completed"] + counts.get("failed", 0)) / items.total
         if items.failed:
-            node.notes.append((f"failed: {clip(items.failed, 200)}", "red"))
+            node.notes.append(
+                (f"failed: item{'s' * (ranges.count(items.failed) > 1)} {clip(items.failed, 200)}", "red")
+            )
         for waiting in run.status.waiting_below:
             if waiting.first.at == "approval":
                 node.notes.append((f"{waiting.count:,} awaiting approval", "cyan"))
@@ -158,6 +162,12 @@ class Tree:
         if summary.message and not explained and (node.failed or not summary.ended):
             node.notes.append((summary.why, "red" if node.failed else "dim"))
         return node
+
+
+def _turned_back(items: Items) -> str:
+    if "kept" in items.ended:
+        return f"turned back with their work {'partly kept' if 'undone' in items.ended else 'kept'}"
+    return "undone" if items.ended else "turned back"
 
 
 def _has_trouble_below(run: RunView) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Container
 from datetime import datetime
 
 from saga_operator.api import values
+from saga_operator.api.codes import Code
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import FATES
 from saga_operator.api.runs import Parent, RunStatus
@@ -33,14 +34,19 @@ def message(run: RunView, cause: str | None) -> str | None:
 
 
 def _kept(run: RunView) -> str | None:
-    """What an undo has had to leave, and what children have kept. A step that declares no undo is no news."""
-    status = run.status
+    """What an undo has had to leave, and what children have kept. A step that declares no undo is no news, unless
+    the message would say that the run is undone."""
+    status, found = run.status, run.effects_summary
     tried = {(record.id, record.iteration) for record in status.steps if record.undo}
     left = [one for one in status.compensation_history if one.outcome == "kept" and (one.step, one.iteration) in tried]
-    if not (left or any("kept" in (link.effects or ()) for link in children.all_links(status))):
+    asked = found.kept and status.error and status.error.code == Code.UNDONE
+    if not (left or asked or any("kept" in (link.effects or ()) for link in children.all_links(status))):
         return None
     why = f"; {values.clip(left[0].note, 300)}" if left and left[0].note else ""
-    return f"not all is undone; kept: {values.clip(', '.join(run.effects_summary.kept), 300)}{why}"
+    # A list's run stands for its step.
+    lists = {f"{step.id}/items": step.id for step in (run.plan.steps if run.plan else ()) if step.kind == "for_each"}
+    kept = values.clip(", ".join(lists.get(name, name) for name in found.kept), 300)
+    return f"{'not all' if found.undone or left else 'nothing'} is undone; kept: {kept}{why}"
 
 
 def _effects(run: RunView) -> str:

@@ -66,6 +66,6 @@ def test_an_archive_that_hangs_holds_up_one_page_and_not_the_next(monkeypatch):
 
     kept = history.History(SimpleNamespace(namespaces=hang))
     for _ in range(2):
-        with pytest.raises(UnavailableError, match="the archive is away"):
+        with pytest.raises(UnavailableError, match="the archive is away") as raised:
             asyncio.run(kept.namespaces())
-    assert len(asked) == 1
+    assert len(asked) == 1 and raised.value.heading == "The archive is away"

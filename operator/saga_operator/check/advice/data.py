@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from saga_operator.api.values import Json
+from saga_operator.api.values import Json, Object
 from saga_operator.check.findings import Remark
 from saga_operator.engine.kinds.fan import list_output
 from saga_operator.expressions.bindings import reads
+from saga_operator.expressions.schema_parts import Keys, walk
 from saga_operator.expressions.scope import suggestion
 from saga_operator.plan.model import Plan, PlanStep
-from saga_operator.plan.reads import expressions
+from saga_operator.plan.reads import expressions, placed_steps
 
 
 def advice(plan: Plan) -> Iterator[Remark]:
+    yield from _in_the_clear(plan)
     read = [(where, keys) for where, binding in expressions(plan) for keys in reads(binding)]
     for where, binding in expressions(plan):
         if binding.default is None and "default" in binding.model_fields_set:
@@ -32,6 +34,26 @@ def advice(plan: Plan) -> Iterator[Remark]:
                 continue
         if hint:
             yield where, hint
+
+
+def asks_for_secrecy(schema: Object) -> bool:
+    return schema.get("format") == "password" or schema.get("writeOnly") is True
+
+
+def secret_places(schema: Object | None) -> list[Keys]:
+    return [where for where, inner in walk(schema or {}) if asks_for_secrecy(inner)]
+
+
+def _in_the_clear(plan: Plan) -> Iterator[Remark]:
+    # A parent can hand a value to its child sealed.
+    forms: list[tuple[Keys, Object | None]] = [] if plan.child_only else [(("spec", "input_schema"), plan.input_schema)]
+    forms += [
+        ((*at, "output_schema"), step.output_schema) for at, step in placed_steps(plan) if step.kind == "approval"
+    ]
+    for where, schema in forms:
+        for place in secret_places(schema):
+            why = "format: password and writeOnly hide nothing: whoever may read the run sees this in the clear"
+            yield (*where, *place), f"{why}; put it in a Secret, and read that with a secret binding"
 
 
 def _kept(step: PlanStep) -> Json:

@@ -12,7 +12,7 @@ from saga_operator.cli.render import approvals, timeline, tree
 from saga_operator.cli.render.objects import as_json
 from saga_operator.cli.render.output import columns, line
 from saga_operator.cli.render.text import one_line, wrapped
-from saga_operator.view import wording
+from saga_operator.view import inputs, wording
 from saga_operator.view.actions import Offer
 from saga_operator.view.brief import phase_colour
 from saga_operator.view.history import rows as history_of
@@ -96,6 +96,7 @@ def _fields(run: RunView, width: int | None) -> list[Text]:
     status, summary, parent = run.status, run.summary, run.spec.parent
     starter = None if run.spec.scheduled_at else run.spec.started_by
     at_list = any(child.part == "list" and not child.summary.ended for child in run.child_runs.values())
+    given = inputs.of(run)
     fields = {
         "Saga": f"{summary.saga} {summary.version}".rstrip() + f", in namespace {run.namespace}",
         "Parent": parent and f"{parent.name}, {wording.role(parent)}",
@@ -105,8 +106,8 @@ def _fields(run: RunView, width: int | None) -> list[Text]:
         "ID": run.spec.trigger and summary.saga_id,
         "Trace": status.trace_id,
         "Labels": ", ".join(f"{name}={text}" for name, text in run.own_labels.items()) or None,
-        # That of a branch or an item is its parent's context.
-        "Input": bool(run.spec.input and not run.part) and _short(as_json(run.spec.input)),
+        "Input": bool(given.input) and _short(as_json(given.input)) + f" ({given.lacks})" * bool(given.lacks),
+        "Item": given.item and _short(as_json(given.item[1])),
         "Lock": status.lock and status.lock.held and status.lock.key,
         # The tally of a list at work is rounded down, and the tree has its counts.
         "Children": not at_list and status.children,

@@ -52,6 +52,7 @@ async def command(
     from contextlib import closing
 
     from saga_operator.api import names
+    from saga_operator.view.selectors import comma_hint
     from saga_operator.view.source import RunFilter
 
     where = None if all_namespaces else session.namespace
@@ -59,7 +60,8 @@ async def command(
     wanted = RunFilter(
         where, saga, frozenset(map(Phase, phases)), parent_trace_id, labels, parts, key=key, since=since, until=until
     )
-    fitting = _bounded(history.each(wanted, whole=bool(form)))
+    trouble: list[Exception] = []
+    fitting = _bounded(history.each(wanted, whole=bool(form), away=trouble.append))
     if form:
         from saga_operator.cli.render.objects import ObjectList
 
@@ -73,6 +75,10 @@ async def command(
         run_table.show(runs, datetime.now(UTC), namespaces=all_namespaces, headings=not no_headers)
     else:
         click.echo(f"No runs found{f' in namespace {where}' if where else ''}.", err=True)
+        if hint := comma_hint(labels or ""):
+            click.echo(f"hint: {hint}", err=True)
+    if trouble:
+        raise click.ClickException(f"archived runs are missing from this list: {trouble[0]}")
 
 
 async def _bounded(runs: AsyncIterator["StoredRun"]) -> AsyncIterator["StoredRun"]:

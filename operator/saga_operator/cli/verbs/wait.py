@@ -3,7 +3,7 @@
 import click
 
 from saga_operator.cli import options
-from saga_operator.cli.session import Session, with_cluster
+from saga_operator.cli.session import Session, live_run, with_cluster
 
 
 @click.command("wait", epilog=f"The {options.EXITS_HELP}.")
@@ -17,9 +17,8 @@ async def command(session: Session, run: str, timeout: float | None, form: str |
 
     from saga_operator.cli import watch
     from saga_operator.cli.render import objects, output
-    from saga_operator.sources.cluster import ClusterSource
 
-    found = await watch.wait(session, await ClusterSource(session.client).find(session.namespace, run), timeout)
+    found = await watch.wait(session, await live_run(session.client, session.namespace, run), timeout)
     if form:
         objects.dump(found.object, form)
     elif found.summary.ended:

@@ -33,8 +33,8 @@ def routes() -> list[web.RouteDef]:
     ]
 
 
-def error_page(request: web.Request, status: int, message: str) -> web.Response:
+def error_page(request: web.Request, status: int, message: str, heading: str | None = None) -> web.Response:
     # The page that was asked for comes by itself once it can.
     live = rendering.Live("") if status == 503 and request.method == "GET" else None
-    heading = _ERRORS.get(status, "Something went wrong")
+    heading = heading or _ERRORS.get(status, "Something went wrong")
     return rendering.render(request, "error.html", status, live, heading=heading, message=message, code=status)

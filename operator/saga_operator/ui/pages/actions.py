@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast, get_args
 
@@ -17,6 +17,7 @@ from saga_operator.ui.pages import forms, outcomes, rendering, verdict
 from saga_operator.ui.pages.forms import Field
 from saga_operator.ui.pages.rendering import Live, address, render
 from saga_operator.ui.viewer import Viewer, viewer_of
+from saga_operator.view import inputs
 from saga_operator.view.actions import Offer, refusal, stuck
 from saga_operator.view.run import RunView
 
@@ -36,6 +37,8 @@ LABELS = {
     Offer.APPROVE: "Approve",
     Offer.REJECT: "Reject",
 }
+# The verb alone would say something else.
+_TITLED = (Offer.PIVOT_HAPPENED, Offer.PIVOT_DID_NOT_HAPPEN, Offer.CANCEL_CHILDREN, Offer.ABANDON_NOTIFICATIONS)
 # Why a verb is not offered, although the operator might take it.
 _UNOFFERED, _NO_HELP = {"undo": "a step from its pivot on has no undo"}, "it would not help now"
 
@@ -50,6 +53,7 @@ class Question:
     # The answers that the person may give, and what each will do.
     outcomes: dict[Verb, list[str]]
     why_not_approve: str | None
+    given: inputs.Given
     fields: list[Field] = field(default_factory=list)
 
     @property
@@ -59,15 +63,19 @@ class Question:
         return json.dumps(asked.output) if asked and asked.output else None
 
 
-async def question(viewer: Viewer, run: RunView, place: str = "") -> Question:
+def label(run: RunView, offer: Offer) -> str:
+    return f"Cancel this {run.part or 'child'}" if offer == Offer.CANCEL and run.spec.parent else LABELS[offer]
+
+
+async def question(viewer: Viewer, run: RunView, ancestors: Sequence[RunView], place: str = "") -> Question:
     assert run.approval
     verbs, why_not = await viewer.verbs(run.namespace, run.name, ANSWERS), run.approval.why_not(viewer.person.name)
     offers = [
         one for one in (Offer.APPROVE, Offer.REJECT) if one.verb in verbs and not (why_not and one.verb == "approve")
     ]
     form = _fields(run, Offer.APPROVE) if Offer.APPROVE in offers and not run.approval.approvers else []
-    told = {offer.verb: outcomes.of(run, offer) for offer in offers}
-    return Question(run, place, told, why_not if "approve" in verbs else None, form)
+    told = {offer.verb: outcomes.of(run, offer, ancestors) for offer in offers}
+    return Question(run, place, told, why_not if "approve" in verbs else None, inputs.of(run, ancestors), form)
 
 
 def _fields(run: RunView, offer: Offer) -> list[Field]:
@@ -106,7 +114,7 @@ async def act(request: web.Request) -> web.Response:
     back = typed.get("back", "")
     back = back if re.fullmatch("[a-z0-9][-a-z0-9.]*", back) else run.name
     if sent.answer == Answer.APPLIED and not run.deleting:
-        raise web.HTTPSeeOther(address("runs", run.namespace, back, applied=sent.uid))
+        raise web.HTTPSeeOther(address("runs", run.namespace, back, applied=sent.uid, to=run.name * (back != run.name)))
     return render(request, "sent.html", 200 if sent.answer == Answer.APPLIED else 202, run=run, verb=verb, sent=sent)
 
 
@@ -162,6 +170,7 @@ async def _confirmation(
         "verb": verb,
         "typed": typed,
         "problem": problem,
+        "title": f"{verb.capitalize()} {run.name}",
         "headline": verdict.headline(run),
     }
     if not (offer := _offer(run, verb, shown)):
@@ -169,7 +178,10 @@ async def _confirmation(
         return render(
             request, "confirm.html", status, live, offer=None, why=why or _UNOFFERED.get(verb, _NO_HELP), **data
         )
+    ancestors = await viewer_of(request).ancestors(run)
     if verb in ANSWERS:
-        data["question"] = await question(viewer_of(request), run)
-    data |= {"label": LABELS[offer], "outcomes": outcomes.of(run, offer), "fields": _fields(run, offer)}
+        data["question"] = await question(viewer_of(request), run, ancestors)
+    if offer in _TITLED:
+        data["title"] = f"{LABELS[offer]}: {run.name}"
+    data |= {"label": label(run, offer), "outcomes": outcomes.of(run, offer, ancestors), "fields": _fields(run, offer)}
     return render(request, "confirm.html", status, live, offer=offer, effects=verdict.effects(run), **data)

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from saga_operator.api import values
 from saga_operator.api.values import Json, Object
+from saga_operator.check.advice.data import asks_for_secrecy, secret_places
 from saga_operator.check.given import from_json
 from saga_operator.expressions.schema_parts import target, types
 from saga_operator.ui.errors import InvalidError
@@ -22,6 +23,8 @@ class Field:
     keys: tuple[str, ...]
     schema: Object
     required: bool
+    # Its schema, or one around or within it, asks for a secrecy that it does not get.
+    looks_secret: bool = False
 
     @property
     def name(self) -> str:
@@ -62,7 +65,7 @@ class Field:
 def fields(schema: Object | None) -> list[Field]:
     """A schema that names no fields, or too many, gets one for the whole as JSON."""
     found = list(_within(schema, schema, (), True)) if schema else []
-    return found if 0 < len(found) <= _MOST else [Field((), {}, False)]
+    return found if 0 < len(found) <= _MOST else [Field((), {}, False, bool(secret_places(schema)))]
 
 
 def _plain(root: Object, schema: Json) -> Object:
@@ -70,17 +73,20 @@ def _plain(root: Object, schema: Json) -> Object:
     return (named if isinstance(named, dict) else {}) | (schema if isinstance(schema, dict) else {})
 
 
-def _within(root: Object, schema: Object, above: tuple[str, ...], needed: bool) -> Iterator[Field]:
+def _within(
+    root: Object, schema: Object, above: tuple[str, ...], needed: bool, secret: bool = False
+) -> Iterator[Field]:
     schema = _plain(root, schema)
+    secret = secret or asks_for_secrecy(schema)
     required = list(schema.get("required", ()))
     # The API server sorts an object's keys, so `required` holds all that is left of the author's order.
     for key, written in (dict.fromkeys(required) | schema.get("properties", {})).items():
         inner, keys = _plain(root, written), (*above, key)
         must = needed and key in required and "default" not in inner
         if inner.get("properties") and len(keys) < _DEPTH:
-            yield from _within(root, inner, keys, must)
+            yield from _within(root, inner, keys, must, secret)
         elif written is not False:
-            yield Field(keys, inner, must)
+            yield Field(keys, inner, must, secret or bool(secret_places(inner)))
 
 
 async def posted(request: web.Request) -> dict[str, str]:

@@ -11,6 +11,7 @@ from saga_operator.ui.errors import InvalidError
 from saga_operator.ui.pages.rendering import Live, Paged, address, next_version, page_number, render
 from saga_operator.ui.search import Found
 from saga_operator.ui.viewer import viewer_of
+from saga_operator.view import selectors
 from saga_operator.view.source import RunFilter
 
 _CHILDREN = 100
@@ -46,7 +47,8 @@ async def runs(request: web.Request) -> web.Response:
     except InvalidError as error:
         problem = str(error)
     within = {value: words for value, (words, _) in _WITHIN.items()}
-    shown = {"found": found, "filters": filters, "problem": problem, "within": within}
+    shown: dict[str, object] = {"found": found, "filters": filters, "problem": problem, "within": within}
+    shown["comma"] = selectors.comma_hint(filters.get("labels", ""))
     return render(request, "runs.html", 400 if problem else 200, live, namespaces=await viewer.namespaces(), **shown)
 
 

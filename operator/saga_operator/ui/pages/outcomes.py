@@ -1,12 +1,14 @@
 """What an action will do to a run as it stands."""
 
-from saga_operator.api.records import StepPhase
-from saga_operator.view.actions import Offer, stuck
-from saga_operator.view.outline import keeps, undo_words
-from saga_operator.view.run import RunView
-from saga_operator.view.steps import UNDER_WAY, StepState
+from collections.abc import Sequence
 
-_NAMED = 12
+from saga_operator.api.phases import Phase
+from saga_operator.api.records import StepPhase, StepRecord
+from saga_operator.ui.pages import way_ahead, way_back
+from saga_operator.view.actions import Offer, stuck
+from saga_operator.view.run import RunView
+
+_TWICE = "a service that ignores the idempotency key will do it again."
 _FINAL = "This cannot be taken back."
 _ALWAYS = {
     Offer.CANCEL_CHILDREN: "The children that the run waits for are stopped, and undo what they have done.",
@@ -15,7 +17,8 @@ _ALWAYS = {
 }
 
 
-def of(run: RunView, offer: Offer) -> list[str]:
+def of(run: RunView, offer: Offer, ancestors: Sequence[RunView]) -> list[str]:
+    """`ancestors` are those that the person may read, nearest first."""
     status, record = run.status, stuck(run.status)
     at = record.id if record else status.current_step or "the step"
     what = f"the undo of {at}" if status.unwinding else at
@@ -23,66 +26,70 @@ def of(run: RunView, offer: Offer) -> list[str]:
     lacking = f"What you give is added to the output of {at}, and its undo is tried again."
     match offer:
         case Offer.RETRY if record:
-            return [f"It tries {what} again, with fresh attempts and a fresh deadline.", onward]
+            return [*_retried(run, record, what), onward]
         case Offer.RETRY:
             return ["The run goes on from where it stopped."]
         case Offer.RETRY_WITH_OUTPUT:
             return [lacking, onward]
         case Offer.RETRY_PARTS:
-            return [f"Each branch or item of {at} that is stuck is tried again, unless it needs a word of its own."]
+            return [
+                f"Each branch or item of {at} that is stuck is tried again, unless it needs a word of its own.",
+                "A rejected approval asks people again.",
+                f"An uncertain step or undo may already have happened, and {_TWICE}",
+            ]
         case Offer.SKIP:
             whole = ["This answers for all of its children."] * bool(record and record.children)
             return [f"Nothing is sent. The run records that you did {what} yourself.", *whole, onward, _FINAL]
         case Offer.PIVOT_HAPPENED:
             return [f"The run records that {at} happened, and from then on only goes forward.", _FINAL]
         case Offer.PIVOT_DID_NOT_HAPPEN:
-            return [f"The run records that {at} did not happen, and turns back.", *_way_back(run, but=at), _FINAL]
+            back = [*way_back.own(run, but=at), *way_back.above(run, ancestors)]
+            return [f"The run records that {at} did not happen, and turns back.", *back, _FINAL]
         case Offer.CANCEL:
-            return ["The run stops what is under way, cancels its children, and turns back.", *_way_back(run), _FINAL]
+            stops = f"{_this(run)} stops what is under way, cancels its children, and turns back."
+            at_work = not (run.approval or run.phase == Phase.FAILED)
+            more = ["Until you confirm it goes on, so it may have done more by then."] * at_work
+            return [stops, *way_back.own(run), *way_back.above(run, ancestors), *more, _FINAL]
         case Offer.UNDO:
-            return ["The run undoes its work, and ends COMPENSATED if every undo succeeds.", *_way_back(run), _FINAL]
+            return ["The run undoes its work, and ends COMPENSATED if every undo succeeds.", *way_back.own(run), _FINAL]
         case Offer.APPROVE:
-            return _approved(run)
+            return _approved(run, ancestors)
         case Offer.REJECT:
-            return _rejected(run)
+            return _rejected(run, ancestors)
     return [_ALWAYS[offer], _FINAL]
 
 
-def _approved(run: RunView) -> list[str]:
+def _this(run: RunView) -> str:
+    return f"This {run.part or 'child'}" if run.spec.parent else "The run"
+
+
+def _retried(run: RunView, record: StepRecord, what: str) -> list[str]:
+    step, back = run.plan.by_id.get(record.id) if run.plan else None, run.status.unwinding
+    if step and step.kind == "approval" and not back:
+        return [f"It asks people again to approve {what}, with a fresh deadline. Earlier approvals no longer count."]
+    said = [f"It tries {what} again, with fresh attempts and a fresh deadline."]
+    if not back and (record.has_parts or (step and step.join)):
+        return [*said, "The branches, items or children that turned back run anew, from their first step."]
+    sent = record.undo if back and record.undo else record.forward
+    if sent and sent.attempts and record.phase != StepPhase.FAILED:
+        said.append(f"It may already have happened, and {_TWICE}")
+    return said
+
+
+def _approved(run: RunView, ancestors: Sequence[RunView]) -> list[str]:
     assert run.approval
-    if (others := run.approval.needed - 1) > 0:
-        return [f"Your approval is recorded, and the run waits for {others} more."]
-    ahead = [step.name for step in run.steps if step.state == StepState.PENDING]
     pivot = ["This is its pivot: from then on it cannot be cancelled."] * run.approval.pivot
-    return [f"The run goes on to {ahead[0]}." if ahead else "The run goes on.", *pivot]
+    said = [way_ahead.next_steps(run), *pivot, *way_ahead.first_final(run, ancestors)]
+    # The others may answer while this page is open, so each approver is told all that follows.
+    if (others := run.approval.needed - 1) > 0:
+        said[0] = f"Once all have approved, {said[0][0].lower()}{said[0][1:]}"
+        return [f"Your approval is recorded, and the run waits for {others} more.", *said]
+    return said
 
 
-def _rejected(run: RunView) -> list[str]:
+def _rejected(run: RunView, ancestors: Sequence[RunView]) -> list[str]:
     if run.status.past_pivot:
-        return ["The run is past its pivot, so nothing is undone: it stops as FAILED, and needs a person."]
-    if not (parent := run.spec.parent):
-        return ["The run turns back.", *_way_back(run)]
-    above = "So does the whole run." if parent.part and not parent.tolerated else "It counts as failed."
-    return [f"This {parent.part or 'child'} turns back.", *_way_back(run), *[above] * (not parent.past_pivot)]
-
-
-def _way_back(run: RunView, but: str | None = None) -> list[str]:
-    if run.plan is None or run.status.undo_plan:
-        return ["Its steps are undone, newest first, but for those that the saga keeps."]
-    undone, kept = [], []
-    for step in reversed(run.executions):
-        planned, record = step.planned, step.record
-        if not (planned and record and undo_words(planned)) or planned.body or step.id == but:
-            continue
-        if record.phase in (StepPhase.SUCCEEDED, StepPhase.UNCERTAIN, *UNDER_WAY):
-            name = f"the children of {step.name}" if planned.spawn else step.name
-            if keeps(planned):
-                kept.append(f"{name} ({planned.kept})" if planned.kept else name)
-            else:
-                undone.append(name + " (if it has had effect)" * (record.phase in UNDER_WAY and not record.children))
-    undoes = f"It undoes, in this order: {_some(undone)}." if undone else "So far there is nothing to undo."
-    return [undoes, *[f"It keeps: {_some(kept)}."] * bool(kept)]
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+        stops = "The run is past its pivot, so nothing is undone: it stops as FAILED, and needs a person."
+        # A child's pivot is its own, and does not keep its parent from turning back.
+        return [stops, *(way_back.above(run, ancestors) if not run.part else ())]
+    return [f"{_this(run)} turns back.", *way_back.own(run), *way_back.above(run, ancestors)]

@@ -59,7 +59,9 @@ def _left(run: RunView) -> str:
         return "Effects may remain."
     if found.kept:
         return "Some of what it did is kept."
-    return "All that it did is undone." if found.undone else "There was nothing to undo."
+    if found.undone:
+        return "All that it did is undone."
+    return "It had nothing of its own to undo." if run.spec.parent else "There was nothing to undo."
 
 
 def effects(run: RunView) -> list[Listed]:
