@@ -67,6 +67,7 @@ _WAITS = (
     "Waiting",
     "WaitingForChildren",
     "WaitingForSlot",
+    "WaitingForService",
     "ConnectionNotFound",
     "ConnectionNotReady",
     "AwaitingApproval",
