@@ -119,6 +119,10 @@ async def sick_service(stage, report, count=500, seconds=20):
 
         async with _serving(stage, name, handle) as call:
             saga = await stage.saga(steps({"http": call["http"] | {"timeout": "2s"}}, 1))
+            # A new Service is not reached at once.
+            well.set()
+            await stage.run(saga)
+            well.clear()
             title, waiting = f"{count} runs wait on a service that {name}", asyncio.create_task(stage.run(saga, count))
             while len(calls) < count:
                 await asyncio.sleep(0.5)
