@@ -32,20 +32,13 @@ class Row(NamedTuple):
 
 
 def rows(state: RunStatus) -> dict[str, Row]:
-    return {
-        link.name: Row(
-            link.uid,
-            link.want,
-            link.seq,
-            link.plan or record.plan,
-            record.keeps,
-            link.retries,
-            state.undo_plan if record.has_parts else None,
-        )
-        for record in state.steps
-        for link in record.children
-        if not link.lost
-    }
+    found = {}
+    for record in (record for record in state.steps if record.children):
+        undo_plan = state.undo_plan if record.has_parts else None
+        for link in (link for link in record.children if not link.lost):
+            plan = link.plan or record.plan
+            found[link.name] = Row(link.uid, link.want, link.seq, plan, record.keeps, link.retries, undo_plan)
+    return found
 
 
 def undo_plan_of(state: RunStatus, order: Echo | None) -> str | None:

@@ -2,11 +2,12 @@
 
 import pytest
 
+from saga_operator.api.records import StepRecord
 from saga_operator.api.runs import RunStatus
-from saga_operator.engine import payloads
+from saga_operator.engine import family, payloads
 from saga_operator.executors.attempts import Answered
 from saga_operator.view.steps import is_superseded
-from tests.unit.engine.harness import HTTP, Run, approval, given, http, loop, plan
+from tests.unit.engine.harness import HTTP, Run, approval, given, http, items, join, loop, plan, spawn
 from tests.unit.engine.test_notifications import Told
 
 POLL = {"id": "poll", "kind": "reason", **HTTP}
@@ -60,6 +61,12 @@ def test_an_answer_is_put_to_both_its_tests_in_one_context(monkeypatch):
     run = Run(http("a", rejected={"cel": "false"}, succeeded={"cel": "true"}))
     contexts = counting(monkeypatch, payloads, "context_for")
     assert run.succeed().at == "COMPLETED Completed" and len(contexts) == 1
+
+
+def test_listing_a_spawns_rows_does_not_search_them_all_for_each(monkeypatch):
+    run, searches = Run(spawn(), join(), input=items("xyz")), []
+    monkeypatch.setattr(StepRecord, "has_parts", property(searches.append))
+    assert len(family.rows(run.state)) == 3 and len(searches) == 1
 
 
 def test_a_loop_keeps_the_last_reply_and_each_step_reads_what_it_always_did():
