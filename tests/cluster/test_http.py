@@ -263,3 +263,13 @@ def test_a_slow_service_gets_a_bounded_share_and_holds_up_no_other_run(new_lab):
         gate.set()
         assert {lab.end(run)["phase"] for run in runs if run != queued} == {"COMPLETED"}
         assert len(slow.requests) == 39
+
+
+def test_runs_that_retry_against_a_service_that_is_down_take_turns_until_it_is_back(lab):
+    lab.ledger.answer("down", (503, {}))
+    saga = lab.saga(lab.http_step("down", retry={"backoff": "50ms"}))
+    runs = [lab.start(saga) for _ in range(10)]
+    assert "fails for many runs" in lab.until(runs[-1], reason="WaitingForService")["message"]
+    lab.ledger.answer("down", (200, {}))
+    assert [lab.end(run)["phase"] for run in runs] == ["COMPLETED"] * 10
+    assert all(len({call.command_id for call in lab.ledger.calls(run)}) == 1 for run in runs)

@@ -16,10 +16,12 @@ from saga_operator.ui.pages import forms, steps
 from saga_operator.ui.rows import Row
 from saga_operator.ui.search import Found
 from saga_operator.ui.viewer import VIEWER
+from saga_operator.view.run import RunView
 from saga_operator.view.stored import StoredRun, open_plan
 from saga_operator.view.tree import Node
 from tests.unit import test_cli_rendering as made
 from tests.unit import test_stored_formats as recorded
+from tests.unit.engine import harness
 
 TRANSPORT = SimpleNamespace(get_extra_info=lambda *_: None)
 
@@ -182,3 +184,15 @@ def test_a_form_begins_with_what_is_required_and_gives_each_value_its_type():
 def test_a_value_that_would_not_be_stored_as_typed_is_refused(schema, typed, why):
     with pytest.raises(InvalidError, match=re.escape(why)):
         filled(schema, typed)
+
+
+def test_an_output_that_a_loop_has_dropped_is_said_to_be_and_no_default_is_shown_in_its_place():
+    before = harness.given(turn={"from": "$.steps.poll.output.data.turn", "default": "no-turn"})
+    run = harness.Run(harness.loop({"id": "poll", "kind": "reason", **harness.HTTP, **before}, until="iteration == 2"))
+    for turn in range(3):
+        run.succeed({"turn": turn, "text": "x" * 300})
+    seen = run.facts.run
+    view = RunView(seen.namespace, seen.name, seen.uid, seen.created, seen.spec, run.state, run.plan)
+    opened = [drawn(view, link) for link in dict.fromkeys(links(drawn(view), "step=.*poll"))]
+    assert ["Dropped when" in one for one in opened] == [True, True, False]
+    assert ["no-turn" in one for one in opened] == [True, False, False]

@@ -97,6 +97,8 @@ def _table(rehearsal: Rehearsal) -> Iterator[str]:
         padded[2] = click.style(padded[2], fg="red" if row[2] == _NOT_READY else _COLOURS.get(row[2]))
         yield "  " + "  ".join(padded)
     yield from (f"  * {_plain(note)}" for note in notes_of(rehearsal))
+    if rehearsal.real_cases:
+        yield f"  * undos are taken to work; `saga test` tries the real ones in {rehearsal.real_cases + 1} cases"
 
 
 def _either(cases: list[Case]) -> list[str]:

@@ -75,6 +75,11 @@ def listed(plan: Plan, find: Callable[[str, str], Plan | None]) -> list[Listed]:
     return list(first.values())
 
 
+def count_cases(steps: list[Listed], *, to_the_end: bool) -> int:
+    """Without that of the whole run."""
+    return sum(len(step.faults) for step in steps if to_the_end or not step.barrier)
+
+
 def _steps(
     root: str, plan: Plan, top: PlanStep, find: Callable[[str, str], Plan | None], seen: set[tuple[str, str]]
 ) -> Iterator[tuple[str, PlanStep]]:

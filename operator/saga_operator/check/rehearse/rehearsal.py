@@ -15,6 +15,7 @@ from saga_operator.check.rehearse.virtual_cluster import VirtualCluster
 from saga_operator.engine.facts import Policy
 from saga_operator.executors.rules import Faults, rules_of
 from saga_operator.expressions import cel
+from saga_operator.plan.cases import count_cases, listed
 from saga_operator.plan.model import Plan, PlanStep
 from saga_operator.view.steps import step_name
 
@@ -67,6 +68,8 @@ class Rehearsal:
     # For each `when`, `until`, `items` and `items_from`, how it was decided.
     steering: list[str] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
+    # How many cases `saga test` has for it without a reset. Here every undo is taken at its word.
+    real_cases: int = 0
     # The first is that in which nothing goes wrong.
     cases: list[Case] = field(default_factory=list)
 
@@ -91,6 +94,7 @@ class Rehearser:
         faultless = self.begin().play(starts)
         steering = faultless.root.staged.steering
         result = Rehearsal(self.plan.name, self.plan.version, cases=[_Played("has no fault", faultless).case()])
+        result.real_cases = count_cases(listed(self.plan, self.stager.find), to_the_end=False)
         result.steering = [
             f"{step}: {name} is {how or _SAMPLED.get(name, 'decided by the samples')}"
             for (step, name), how in steering.items()

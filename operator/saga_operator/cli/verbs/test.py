@@ -79,6 +79,7 @@ async def _suite(session: Session, env: dict[str, str], given: dict[str, Any]) -
     from saga_operator.cli.testing.report import Report
     from saga_operator.cli.testing.runs import Runs
     from saga_operator.cli.testing.suite import Suite
+    from saga_operator.plan.cases import count_cases
     from saga_operator.sources.actions import Actions
 
     found = await target.find(session, given["paths"], given["saga"], given["saga_version"])
@@ -105,7 +106,7 @@ async def _suite(session: Session, env: dict[str, str], given: dict[str, Any]) -
             raise click.ClickException(
                 f"{step} has no case {given['case']}, only: {', '.join(['succeeds', *one.faults[1:]])}"
             )
-    report = Report(1 if given["case"] else sum(len(one.faults) for one in tried) + (not step), _repeater())
+    report = Report(1 if given["case"] else count_cases(tried, to_the_end=True) + (not step), _repeater())
     output.show(
         [output.line((f"{plan.name} {plan.version}", "bold"), f" in namespace {session.namespace}"), output.line()]
     )

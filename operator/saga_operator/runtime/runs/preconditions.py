@@ -32,8 +32,9 @@ class Preconditions:
         store, task = self._store, send.task
         if send.first and send.undo and (why := await self._missing(key.namespace, send.undo)):
             store.queue.add(key, _FRESH)
-            return replace(facts, hold=Hold("UndoNotReady", f"its compensation could not run: {why}"))
-        if hold := self._drivers[task.executor].reserve(key, task.spec):
+            return replace(facts, hold=Hold("UndoNotReady", f"not sent, as its compensation could not run: {why}"))
+        driver = self._drivers[task.executor]
+        if hold := driver.defer(key, send) or driver.reserve(key, task.spec):
             return replace(facts, hold=hold)
         if send.first and task.reply and task.reply.match:
             return replace(facts, last_event=await store.cluster.version(EVENTS, key.namespace))

@@ -23,6 +23,7 @@ from saga_operator.view.actions import Offer
 from saga_operator.view.brief import AT_WORK
 from saga_operator.view.run import RunView
 from saga_operator.view.source import NoSuchRunError
+from saga_operator.view.steps import is_superseded
 from saga_operator.view.tree import Tree
 
 _ROWS, _ENTRIES, _ASKED, _LONG = 100, 60, 10, 300
@@ -65,8 +66,10 @@ async def page(request: web.Request) -> web.Response:
     paged = Paged.of(rows, page_number(request, "page", _most_wanted(rows, query.get("step")) // _ROWS + 1), _ROWS)
     node = next((row.node for row in paged.items if row.key == query.get("step")), None)
     given = logs = None
+    superseded = False
     if node and node.run and node.step:
         given = step.given(node.run, node.step)
+        superseded = bool(node.step.record and is_superseded(node.run.plan, node.step.record))
         logs = await step.logs(viewer, node.run, node.step, query.get("log"), more="lines" in query)
     offered = [] if opened.archived else [offer.verb for offer in run.offers if _has_button(run, offer)]
     verbs = await viewer.verbs(run.namespace, run.name, offered) if offered else frozenset()
@@ -106,6 +109,7 @@ async def page(request: web.Request) -> web.Response:
         clock=steps.Clock(run.period.start.timestamp(), rows),
         whole_history=whole_history,
         given=given,
+        superseded=superseded,
         logs=logs,
         changes=changes.told(node.step, everything=True) if node and node.step else [],
         history=Paged.of(_history(told, with_steps=whole_history), page_number(request, "history"), _ENTRIES),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from saga_operator.api.codes import SagaError
 from saga_operator.api.values import Object
@@ -14,7 +15,7 @@ from saga_operator.ui.errors import NotFoundError, UnavailableError
 from saga_operator.ui.logs import Attempt
 from saga_operator.ui.viewer import Viewer
 from saga_operator.view.run import RunView
-from saga_operator.view.steps import StepView
+from saga_operator.view.steps import StepView, is_superseded
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _LINES, _MORE_LINES = 500, 10_000
@@ -24,7 +25,7 @@ _LINES, _MORE_LINES = 500, 10_000
 class Given:
     values: Object = field(default_factory=dict)
     sensitive: list[str] = field(default_factory=list)
-    # Those that had no value, which failed the step.
+    # Those that had no value, which failed the step, or whose value a loop has dropped.
     unknown: list[str] = field(default_factory=list)
 
 
@@ -44,10 +45,13 @@ def given(run: RunView, step: StepView) -> Given | None:
         return None
     facts = Facts(Run(run.name, run.namespace, run.uid, run.created, run.spec))
     context = Pass(run.plan, run.status, facts, datetime.now(UTC)).context(record)
+    latest = {one.id: one for one in takewhile(lambda one: one is not record, run.status.steps)}
+    gone = [("steps", one.id) for one in latest.values() if is_superseded(run.plan, one)]
     for name, binding in sorted(planned.inputs.items()):
+        reads_dropped = any(one[: len(keys)] == keys[:2] for keys in bindings.reads(binding) for one in gone)
         if binding.secret or name in (planned.sealed_input or ()):
             found.sensitive.append(name)
-        elif binding.computes and name not in (record.computed or {}):
+        elif name not in (record.computed or {}) and (binding.computes or reads_dropped):
             found.unknown.append(name)
         else:
             try:
