@@ -46,6 +46,7 @@ def test_a_good_file_prints_its_rehearsal_and_exits_0():
         "           times out or is cancelled  COMPENSATED   reserve           charge (kept)",
         "  (run)    is undone once complete    COMPENSATED   reserve           charge (kept)",
         "  * charge is kept: refunds are made by hand",
+        "  * undos are taken to work; `saga test` tries the real ones in 6 cases",
         "",
         "1 object checked, 9 cases rehearsed: 0 errors, 0 warnings",
     ]

@@ -49,6 +49,7 @@ def test_a_release_is_sound_and_each_of_its_faults_has_a_row():
         "  smoke   is rejected or times out              COMPENSATED   config            -",
         "          is cancelled                          COMPENSATED   config            -",
         "  (run)   is undone once complete               COMPENSATED   config            -",
+        "  * undos are taken to work; `saga test` tries the real ones in 6 cases",
         "",
         "1 object checked, 11 cases rehearsed: 0 errors, 0 warnings",
     ]

@@ -141,7 +141,7 @@ def of_items(items: Items, rows: list[Link], step: int = 1) -> str:
     )
     counts = {
         "failed": failed,
-        "undone": undone,
+        "turned back" if "kept" in items.ended else "undone": undone,
         "stuck": sum(link.phase == Phase.FAILED for link in rows) // step * step,
     }
     return ", ".join(

@@ -331,7 +331,9 @@ def test_too_many_stop_the_list_there_and_a_retry_runs_them_again():
     answer = saying(a_0=422, a_1=422, a_2=HANG)
     run = Family(PIVOT, each(tolerate=1, parallelism=3), input=numbers(9), answer=answer).go(saying())
     assert (
-        run.state.phase == "FAILED" and "2 of 9 items failed, and 1 may: 0-1" in run.state.message and len(run.sent) < 9
+        run.state.phase == "FAILED"
+        and "2 of 9 items failed, and 1 may; by index: 0-1" in run.state.message
+        and len(run.sent) < 9
     )
     assert run.do("retry", run.child("items")).state.ready and run.output("each")["summary"]["succeeded"] == 9
     assert run.do("undo").state.phase == "COMPENSATED" and len(undone(run)) == 10

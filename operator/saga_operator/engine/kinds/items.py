@@ -213,7 +213,7 @@ def _too_many(this: Pass, step: PlanStep, items: Items, failed: int, failing: li
     beyond = f", and {tolerated:,} may" if failed > tolerated else ", and one needs a person"
     count = f"{failed:,} of {items.total:,} items failed" + beyond * bool(tolerated)
     if not failing:
-        return error(Code.ITEMS_FAILED, f"{count}: {values.clip(items.failed, 200)}")
+        return error(Code.ITEMS_FAILED, f"{count}; by index: {values.clip(items.failed, 200)}")
     link, why = next((pair for pair in failing if pair[0].phase == Phase.FAILED), failing[0])
     item = values.clip(values.compact(_listed(step)[int(link.item_id)]), 60)
     return error(Code.ITEMS_FAILED, f"{count}; item {link.item_id} ({item}): {said(why)}", step_code=why.step_code)
