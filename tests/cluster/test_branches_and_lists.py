@@ -59,22 +59,25 @@ def test_a_list_completes_lets_go_of_its_items_and_can_be_undone_later(lab):
 
 @pytest.mark.parametrize("how", ["failure", "cancel", "Background", "Foreground"])
 def test_exactly_the_items_that_were_started_are_undone_across_kills(lab, how):
-    gates = [lab.ledger.hold(name) for name in (f"work/{STOPS_AT}", f"undo/{STOPS_AT // 2}")]
     lab.ledger.answer(f"work/{STOPS_AT}", (422 if how == "failure" else 200, {}))
     parallelism, patience = 16 if STOPS_AT > 100 else 3, 120 + STOPS_AT / 10
+    # With all slots held, no item is between its making and its finalizer, where a cascade would lose it.
+    last = range(STOPS_AT, STOPS_AT + parallelism)
+    works, undo = [lab.ledger.hold(f"work/{at}") for at in last], lab.ledger.hold(f"undo/{STOPS_AT // 2}")
     run = lab.start(lab.saga(each(lab, parallelism=parallelism)), {"items": list(range(10_000))})
-    eventually(lambda: STOPS_AT in items_of(lab, run, "work"), timeout=patience)
+    eventually(lambda: items_of(lab, run, "work").issuperset(last), timeout=patience)
     trace = lab.status(run)["trace_id"]
     lab.operator.kill()
     if how in ("Background", "Foreground"):
         lab.delete(run, cascade=how)
-    gates[0].set()
+    for gate in works:
+        gate.set()
     lab.operator.start()
     if how == "cancel":
         lab.act(run, "cancel")
     eventually(lambda: STOPS_AT // 2 in items_of(lab, run, "undo"), lambda: lab.status(run), patience)
     lab.operator.kill()
-    gates[1].set()
+    undo.set()
     lab.operator.start()
     if how in ("failure", "cancel"):
         assert lab.end(run, patience)["phase"] == "COMPENSATED"

@@ -152,8 +152,10 @@ def test_a_secret_that_a_service_echoes_is_in_no_status_event_or_log(lab):
     for broken in (b"%s\r\n\r\n", head + b"Transfer-Encoding: chunked\r\n\r\n%s\r\n", head + b"Seen: %s\r\n"):
         with RawServer(HOST, methodcaller("sendall", broken % token.encode())) as server:
             runs.append(call(lab, **http | {"service": expose(lab, server.port)}))
-            assert lab.end(runs[-1])["error"]["message"].startswith("Unanswered: ")
+            assert lab.until(runs[-1], unwinding=True)["error"]["message"].startswith("Unanswered: ")
 
+    # Each undo waits for its request, and they do so side by side.
+    assert all(map(lab.end, runs))
     undo = {"http": http | {"path": "/undo"}}
     lab.ledger.answer("undo", echoes[1])
     lab.ledger.answer("no", (400, {}))

@@ -113,6 +113,11 @@ def seconds(time):
     return datetime.fromisoformat(time).timestamp()
 
 
+# Only an operator with a broker, or an archive, has these. Their own tests read them.
+OPTIONAL = {"saga_broker_connected", "saga_broker_lag_messages", "saga_broker_messages_total"}
+OPTIONAL |= {"saga_archive_up", "saga_archive_owed_runs"}
+
+
 def check_queries(scrape, folder):
     """Prometheus's own engine must find data for each panel, and each alert's metrics must exist."""
     sh("promtool", "check", "metrics", input=scrape)
@@ -124,6 +129,8 @@ def check_queries(scrape, folder):
     checks = []
     for panel in json.loads((CHART / "files/dashboard.json").read_text())["panels"]:
         (target,) = panel["targets"]
+        if any(name in target["expr"] for name in OPTIONAL):
+            continue
         query = re.sub(r"\$\w+", ".*", re.sub(r"\$__\w+", "5m", target["expr"]))
         checks.append({"expr": f"count({query}) > bool 0", "eval_time": "1m", "exp_samples": [{"value": 1}]})
         for label in re.findall(r"{{(\w+)}}", target["legendFormat"]):
@@ -134,7 +141,7 @@ def check_queries(scrape, folder):
     (folder / "panels.yaml").write_text(json.dumps({"tests": [case]}))
     sh("promtool", "test", "rules", folder / "panels.yaml")
     (rules,) = render("monitoring", metrics={"prometheusRule": {"enabled": True}})
-    assert set(re.findall(r"saga_\w+", json.dumps(rules["spec"]))) <= {sample.name for sample in samples}
+    assert set(re.findall(r"saga_\w+", json.dumps(rules["spec"]))) <= OPTIONAL | {sample.name for sample in samples}
 
 
 def test_a_trace_is_whole_across_a_kill_and_holds_the_spans_that_steps_were_given(lab, traced):
