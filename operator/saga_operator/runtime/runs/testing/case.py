@@ -123,6 +123,11 @@ class Case:
 
     async def _plain(self, ask: Ask) -> Decision:
         """What the engine would do with no fault, but with someone there to answer it."""
+        was_over, decision = self.over, await self._answered(ask)
+        # Another run's pass may have ended the case meanwhile, and nothing holds a decision from then on.
+        return decision if self.over == was_over else await self._answered(ask)
+
+    async def _answered(self, ask: Ask) -> Decision:
         state, facts, now = ask.state, ask.facts, ask.now
         if self.over and not (self._committed and self._allowed):
             is_released = facts.order is None or facts.order.want != Want.HOLD
