@@ -77,4 +77,4 @@ async def _claim(store: Store, current: Current, plan: Plan | None, state: RunSt
 
 def _is_never_applied(run: Object) -> bool:
     """Server-side apply goes by a run's managedFields, and needs a name that someone has chosen."""
-    return "generateName" in run["metadata"] or bool(run["spec"].keys() & {"parent", "trigger", "scheduled_at"})
+    return "generateName" in run["metadata"] or bool(run["spec"].keys() & {"parent", "trigger", "scheduled_at", "test"})
