@@ -60,7 +60,7 @@ chaos: $(VENV) ## Run sagas while the operator and the cluster are broken: make 
 bench: $(VENV) ## Measure it beside bare scripts, Helm, DBOS, Restate and Temporal
 	@hack/tools.sh bench
 	.venv/bin/uv pip install --quiet --python .venv/bin/python --constraint requirements-dev.txt --editable '.[bench]'
-	@hack/throwaway.sh python -m bench $(ARGS)
+	@THROWAWAY_KCM_QPS=20 THROWAWAY_KCM_BURST=30 hack/throwaway.sh python -m bench $(ARGS)
 
 interop: $(VENV) ## Run the heavy checks in hack/interop, or one of them: make interop ARGS=argocd
 	@hack/interop.sh $(ARGS)

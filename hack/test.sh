@@ -20,8 +20,6 @@ if [ "${1:-}" = --in-cluster ]; then
 fi
 
 must_be_linux
-# Six workers share the garbage collector and the Job controller, which by default make 20 requests a second.
-export THROWAWAY_KCM_QPS=200 THROWAWAY_KCM_BURST=300
 hack/tools.sh cluster lint test
 hack/image.sh --no-load . &
 # A failed check does not leave the build running behind it.

@@ -117,9 +117,10 @@ init() {
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
     --kubelet-preferred-address-types InternalIP
   until kubectl get --raw /readyz &>/dev/null; do sleep 0.2; done
+  # Ten times the usual rate, as tests side by side share the garbage collector and the Job controller.
   keep kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file sa.key --root-ca-file tls.crt \
-    --kube-api-qps "${THROWAWAY_KCM_QPS:-20}" --kube-api-burst "${THROWAWAY_KCM_BURST:-30}"
+    --kube-api-qps "${THROWAWAY_KCM_QPS:-200}" --kube-api-burst "${THROWAWAY_KCM_BURST:-300}"
   if [ "$1" = node ]; then
     isolate_node
     keep containerd -c containerd.toml
