@@ -10,6 +10,7 @@ from saga_operator.api import limits, names
 from saga_operator.sources.definitions import StoredDefinition
 
 if TYPE_CHECKING:
+    from saga_operator.check.reader import Document
     from saga_operator.plan.model import Plan
 
 
@@ -34,18 +35,24 @@ def read(paths: Iterable[str]) -> list[StoredDefinition]:
     """The definitions in these files and directories. Other kinds of manifest are passed over."""
     from saga_operator.check.reader import ReadError, read_manifests
 
-    found = []
+    found: list[StoredDefinition] = []
     for name in dict.fromkeys(file for path in paths for file in _files(path)):
         try:
             with click.open_file(name, "rb") as file:
                 documents = read_manifests(file.read(), name)
         except (OSError, ReadError) as error:
             raise click.ClickException(str(error)) from None
-        for document in documents:
-            try:
-                found.append(StoredDefinition.from_manifest(document.value))
-            except ValueError as error:
-                raise click.ClickException(f"{name}:{document.line()}: {error}") from None
+        found += among(documents)
+    return found
+
+
+def among(documents: "Iterable[Document]") -> list[StoredDefinition]:
+    found = []
+    for document in documents:
+        try:
+            found.append(StoredDefinition.from_manifest(document.value))
+        except ValueError as error:
+            raise click.ClickException(f"{document.source}:{document.line()}: {error}") from None
     return [one for one in found if one]
 
 

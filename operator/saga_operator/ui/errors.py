@@ -31,6 +31,18 @@ class ConflictError(UiError):
     status = 409
 
 
+class WrongHostError(UiError):
+    status = 421
+
+
+class TooLargeError(UiError):
+    status = 413
+
+
+class WrongTypeError(UiError):
+    status = 415
+
+
 class UnavailableError(UiError):
     """The API server, the archive or the identity provider is away."""
 

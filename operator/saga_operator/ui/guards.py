@@ -6,7 +6,7 @@ from collections.abc import Collection
 from aiohttp import web
 from yarl import URL
 
-from saga_operator.ui.errors import ForbiddenError, InvalidError, UiError
+from saga_operator.ui.errors import ForbiddenError, InvalidError, TooLargeError, WrongHostError, WrongTypeError
 
 # Room for the largest input, as a form spells it.
 BODY_LIMIT = 1_000_000
@@ -26,18 +26,6 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Server": "saga",
 }
-
-
-class WrongHostError(UiError):
-    status = 421
-
-
-class TooLargeError(UiError):
-    status = 413
-
-
-class WrongTypeError(UiError):
-    status = 415
 
 
 def origin_of(request: web.Request, origins: Collection[URL]) -> URL:

@@ -7,7 +7,7 @@ from aiohttp.typedefs import Handler
 
 from saga_operator.kube.api import ApiError
 from saga_operator.ui import guards
-from saga_operator.ui.errors import UiError, explained
+from saga_operator.ui.errors import UiError, WrongHostError, explained
 from saga_operator.ui.pages import error_page, routes
 from saga_operator.ui.sign_in import SignIn
 from saga_operator.ui.viewer import VIEWER, Shared, Viewer
@@ -58,7 +58,7 @@ async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
 async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except guards.WrongHostError as error:
+    except WrongHostError as error:
         return web.Response(status=error.status, text=f"{error}\n")
     except UiError as error:
         return error_page(request, error.status, str(error), error.heading)

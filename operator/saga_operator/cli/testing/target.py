@@ -70,7 +70,7 @@ async def find(session: Session, paths: tuple[str, ...], saga: str | None, versi
     for finding in unread:
         if finding.severity == "error":
             raise click.ClickException(f"{finding.file}:{finding.line}: {finding.message}")
-    own = [one for document in documents if (one := _definition(document))]
+    own = definitions.among(documents)
     applied = [one async for one in in_cluster(session.client, session.namespace, SAGAS, STEPS)]
     where = ", ".join(paths) or f"namespace {session.namespace}"
     name = saga or definitions.only(own if paths else applied, where)
@@ -94,13 +94,6 @@ async def find(session: Session, paths: tuple[str, ...], saga: str | None, versi
         raise click.ClickException(f"the definitions are over {limits.TESTED_DEFINITIONS:,} bytes; name fewer files")
     await _check_connections(session, plans)
     return Target(verdict.plan, plans, steps, text, _usual_input(documents, chosen))
-
-
-def _definition(document: Document) -> StoredDefinition | None:
-    try:
-        return StoredDefinition.from_manifest(document.value)
-    except ValueError as error:
-        raise click.ClickException(f"{document.source}:{document.line()}: {error}") from None
 
 
 def _usual_input(documents: list[Document], saga: StoredDefinition) -> Object:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from cachetools import FIFOCache
-
 from saga_operator.api import names
 from saga_operator.api.base import seconds
 from saga_operator.api.phases import Phase
@@ -111,8 +109,6 @@ class Cases:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: dict[Key, UnderTest] = {}
-        # The UIDs of parents that are known not to be tests.
-        self._ordinary: FIFOCache[str, None] = FIFOCache(5_000)
 
     async def of(self, current: Current) -> UnderTest | None:
         root = self._root(current.run)
@@ -137,13 +133,11 @@ class Cases:
         for _ in range(2 * run.spec.parent.depth):
             if entry and entry.summary.parent:
                 entry = runs.entry(Key(RUNS, run.namespace, entry.summary.parent.name))
-        if entry is None or entry.uid in self._ordinary or entry.summary.family != run.spec.parent.root_trace_id:
+        if entry is None or not entry.summary.under_test or entry.summary.family != run.spec.parent.root_trace_id:
             return None
         if (known := self._open.get(entry.key)) and known.root.uid == entry.uid:
             return known.root
-        if (root := read_run(entry.read())).spec.test is None:
-            self._ordinary[root.uid] = None
-        return None if entry.summary.settled else root
+        return None if entry.summary.settled else read_run(entry.read())
 
     async def _refusal(self, root: Run) -> str | None:
         if not self._store.settings.allow_tests:
