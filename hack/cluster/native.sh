@@ -106,6 +106,8 @@ keep() {
 init() {
   cd "$STATE"
   ip link set lo up
+  # Or each pod's interface gets an address here, and Chromium drops its requests whenever an address comes or goes.
+  [ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
   ip link add cni0 address 02:00:00:00:00:01 type bridge; ip addr add $NODE_IP/16 dev cni0; ip link set cni0 up
   ip route add 10.96.0.0/16 dev cni0
   keep etcd --data-dir etcd --logger zap --listen-client-urls http://127.0.0.1:2379 \
