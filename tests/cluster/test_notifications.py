@@ -31,7 +31,7 @@ def events(lab, run):
 def test_they_outlive_a_kill_and_an_outage_in_order_and_under_their_ids(lab):
     gate, saga = lab.ledger.hold("tell"), lab.saga(APPROVAL, lab.http_step("a"), notify=[tell(lab)])
     run = lab.start(saga)
-    eventually(lambda: heard(lab, run))
+    eventually(lambda: heard(lab, run) and ("Normal", "AwaitingApproval") in events(lab, run))
     lab.operator.kill()
     lab.ledger.answer("tell", (503, {}))
     gate.set()
@@ -46,7 +46,6 @@ def test_they_outlive_a_kill_and_an_outage_in_order_and_under_their_ids(lab):
     *first, last = lab.ledger.calls(run, "tell")
     assert heard(lab, run) == ["approval"] * len(first) + ["completed"] and outcomes(lab, run) == ["delivered"] * 2
     assert len({call.command_id for call in first}) == 1 and last.command_id != first[0].command_id
-    assert ("Normal", "AwaitingApproval") in events(lab, run)
 
 
 def test_a_dead_receiver_delays_no_run_no_lock_and_no_other_receiver(new_lab):
