@@ -315,6 +315,19 @@ def test_an_open_page_keeps_what_one_is_doing_and_never_answers_a_later_stop(pag
     expect(page.locator("[name=stop]")).to_have_value("1")
 
 
+def test_a_field_keeps_the_focus_when_what_stood_above_it_goes(page):
+    page.goto("/")
+    after = page.evaluate("""() => {
+        const [old, fresh] = ["1<p></p>2<input>3", "a<input>b"].map(
+            (innerHTML) => Object.assign(document.createElement("div"), {innerHTML}));
+        document.body.append(old);
+        old.querySelector("input").focus();
+        morph(old, fresh);
+        return [old.innerHTML, document.activeElement.nodeName];
+    }""")
+    assert after == ["a<input>b", "INPUT"]
+
+
 def test_without_the_script_forms_work_and_a_stale_one_does_nothing(site, lab):
     run = lab.start(lab.saga(approval("one"), approval("two"), lab.http_step("pay")))
     lab.until(run, reason="AwaitingApproval")

@@ -30,6 +30,8 @@ function morph(old, fresh) {
   for (const node of [...spare.values()].flat()) node.remove();
   let place = old.firstChild;
   for (const [kept, node] of pairs) {
+    // The text that stood beside a removed element is what moves.
+    while (kept?.nodeType === Node.ELEMENT_NODE && place.nodeType === Node.TEXT_NODE) place = place.nextSibling;
     if (kept && kept === place) place = place.nextSibling;
     else old.insertBefore(kept ?? node, place);
     if (kept) morph(kept, node);
