@@ -1,5 +1,6 @@
 """Each fault strikes while `anchor`, a run, is in the middle of a step, and lets that step go on."""
 
+import signal
 import threading
 import time
 
@@ -10,7 +11,7 @@ from tests.support.lab import ROOT, eventually, sh
 from tests.support.replicas import PLURALS
 
 
-def kill_operator(lab, operator, anchor, rng):
+def kill_operator(lab, operator, broker, anchor, rng):
     operator.kill()
     anchor.gate.set()
     operator.start()
@@ -24,15 +25,23 @@ def _restart(component, anchor):
     release.join()
 
 
-def restart_api_server(lab, operator, anchor, rng):
+def restart_api_server(lab, operator, broker, anchor, rng):
     _restart("kube-apiserver", anchor)
 
 
-def restart_etcd(lab, operator, anchor, rng):
+def restart_etcd(lab, operator, broker, anchor, rng):
     _restart("etcd", anchor)
 
 
-def stall_watches(lab, operator, anchor, rng):
+def restart_broker(lab, operator, broker, anchor, rng):
+    """It is frozen first, so that it dies with commands that it has not confirmed."""
+    broker.process.send_signal(signal.SIGSTOP)
+    anchor.gate.set()
+    time.sleep(rng.uniform(0.4, 0.8))
+    broker.restart()
+
+
+def stall_watches(lab, operator, broker, anchor, rng):
     """What happens meanwhile is never delivered: the gap ends in 410."""
     proxy = operator.proxy
     proxy.stall(*PLURALS)
@@ -43,7 +52,7 @@ def stall_watches(lab, operator, anchor, rng):
     proxy.fail_watches(*PLURALS)
 
 
-def evict_pods(lab, operator, anchor, rng):
+def evict_pods(lab, operator, broker, anchor, rng):
     pods = [pod for pod in patiently(lab.list, PODS) if pod["status"]["phase"] in ("Pending", "Running")]
     assert pods, "there is no pod to evict"
     for pod in pods:
@@ -54,7 +63,11 @@ def evict_pods(lab, operator, anchor, rng):
     anchor.gate.set()
 
 
+# The shapes of anchor that a fault needs, if not any.
+ANCHORS = {evict_pods: ["job"], restart_broker: ["branches"]}
+
+
 def schedule(rng, rounds):
     for _ in range(rounds):
-        rest = [kill_operator, kill_operator, restart_api_server, restart_etcd, stall_watches]
+        rest = [kill_operator, kill_operator, restart_api_server, restart_etcd, restart_broker, stall_watches]
         yield from [evict_pods, *rng.sample(rest, len(rest))]

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from itertools import groupby
 
-from tests.chaos.shapes import CHILD_STEPS, STEPS
+from tests.chaos.services import PUBLISH
+from tests.chaos.shapes import STEPS
 
 
 def problems(cases, runs, calls):
@@ -11,9 +12,9 @@ def problems(cases, runs, calls):
     by_run, children = defaultdict(list), defaultdict(list)
     for call in calls:
         by_run[call.run].append(call)
-    for run in runs.values():
-        if parent := run["spec"].get("parent"):
-            children[parent["name"]].append(run)
+    for name, run in runs.items():
+        if run["spec"].get("parent"):
+            children[root(name, runs)].append(run)
     for case in cases:
         if case.name not in runs:
             yield f"{case.name} is lost"
@@ -24,8 +25,24 @@ def problems(cases, runs, calls):
     yield from _of_locks(cases, calls)
 
 
+def root(name, runs):
+    while parent := runs.get(name, {}).get("spec", {}).get("parent"):
+        name = parent["name"]
+    return name
+
+
+def _in_turn(calls):
+    """A published repeat may be read after the run has gone on with the first one's reply, but not after its undo."""
+    seen, undone = set(), set()
+    for call in calls:
+        if call.method != PUBLISH or call.command_id not in seen - undone:
+            yield call
+        seen.add(call.command_id)
+        undone.add(call.headers.get("Saga-Forward-Command-Id"))
+
+
 def _allowed(steps, end):
-    if end == "COMPLETED":
+    if end == "COMPLETED" or not steps:
         return [steps]
     undo = [f"undo-{step}" for step in reversed(steps)]
     # The rejected step is undone too if an earlier attempt of it went unanswered.
@@ -36,15 +53,16 @@ def _of_run(run, calls, steps, end):
     name, status = run["metadata"]["name"], run.get("status", {})
     if status.get("phase") != end:
         yield f"{name} is {status.get('phase')} and not {end}: {status.get('reason')}: {status.get('message')}"
-    effects = [effect for effect, _ in groupby(call.name for call in calls)]
+    commands = [next(repeats) for _, repeats in groupby(_in_turn(calls), lambda call: (call.name, call.command_id))]
+    effects = [call.name for call in commands]
     if effects not in _allowed(steps, end):
         yield f"{name} is to be {end}, and its effects are {effects}"
-    if (
-        not len({(call.name, call.command_id) for call in calls})
-        == len({call.command_id for call in calls})
-        == len(set(effects))
-    ):
+    if len({call.command_id for call in commands}) != len(commands):
         yield f"{name} does not have one command ID for each effect"
+    # A Job's script does not pass this header on.
+    named = [id for call in commands if (id := call.headers.get("Saga-Forward-Command-Id"))]
+    if named != [call.command_id for call in reversed(commands) if call.command_id in named]:
+        yield f"{name} has undos that do not name its commands from the last to the first"
     if len({(call.command_id, call.headers["Saga-Attempt"]) for call in calls}) != len(calls):
         yield f"{name} sent one attempt twice"
     undone = [f"undo-{one['step']}" for one in status.get("compensation_history", ()) if one["step"] in steps]
@@ -55,13 +73,15 @@ def _of_run(run, calls, steps, end):
 
 
 def _of_children(case, children, by_run):
-    if (items := sorted(child["spec"]["parent"]["item_id"] for child in children)) != case.items:
-        yield f"{case.name} has children for {items} and not {case.items}"
+    links = [child["spec"]["parent"] for child in children]
+    if (items := sorted(link["item_id"] for link in links if link.get("part") != "list")) != sorted(case.children):
+        yield f"{case.name} has children for {items} and not {sorted(case.children)}"
     own = {call.name: call.at for call in by_run[case.name]}
-    for child in children:
+    for child, link in zip(children, links, strict=True):
         calls = by_run[child["metadata"]["name"]]
-        yield from _of_run(child, calls, CHILD_STEPS, case.end)
-        for call in calls:
+        steps = [] if link.get("part") == "list" else case.children.get(link["item_id"], [])
+        yield from _of_run(child, calls, steps, case.end)
+        for call in _in_turn(calls):
             after, before = ("last", "undo-a") if call.name.startswith("undo-") else ("a", "last")
             if not own.get(after, 0) < call.at < own.get(before, 0):
                 yield f"{call.run} did {call.name} out of turn with {case.name}"
