@@ -1,5 +1,6 @@
 """The command line with no cluster: flags, input, errors and completion."""
 
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 from saga_operator.api.base import seconds
 from saga_operator.cli import inputs, main, options, verb_first
+from saga_operator.cli.session import connected
 
 
 @pytest.fixture(autouse=True)
@@ -65,10 +67,21 @@ def test_help_and_version_import_nothing_slow():
         "from saga_operator.cli.render import objects, run_table\n"
         "from saga_operator.sources import cluster\n"
         "from saga_operator.kube import connection\n"
-        "print(sorted({'saga_operator.api.base', 'kubernetes.client', 'kopf'} & set(sys.modules)))"
+        "print(sorted({'saga_operator.api.base', 'kubernetes.client', 'kopf'} & set(sys.modules)))\n"
+        "from saga_operator.cli import progress\n"
+        "from saga_operator.plan import formats\n"
+        "print(sorted({'saga_operator.expressions.cel', 'jsonschema_rs', 'jsonpath_ng'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines()[-2:] == ["[]", "[]"]
+    assert done.stdout.splitlines()[-3:] == ["[]", "[]", "[]"]
+
+
+@pytest.mark.parametrize("given", [None, "/etc/own-ca.pem"])
+def test_connecting_leaves_the_systems_cas_as_they_were_for_the_server_and_for_plugins(given, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", given) if given else monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    with pytest.raises(click.ClickException, match="no such file"):
+        connected(None, None, None, str(tmp_path / "absent"))
+    assert os.environ.get("SSL_CERT_FILE") == given
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`saga`, also installed as `kubectl-saga`."""
 
+import atexit
+import gc
 import importlib
 import io
 import pkgutil
@@ -63,6 +65,9 @@ class _Verbs(click.Group):
                 formatter.write_dl(rows)
 
     def main(self, *args: Any, **options: Any) -> Any:
+        # Imports and parsed JSON leave no cycles to collect, and at the exit there is no need to look.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         if not options.get("prog_name"):

@@ -1,9 +1,9 @@
 """kubectl's connection flags, for the verbs that talk to a cluster."""
 
 import functools
-import gc
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # As many as kubectl makes when it is answered with Retry-After.
 _RETRIES = 10
+_CA_FILE = "SSL_CERT_FILE"
 
 
 @dataclass(frozen=True)
@@ -104,16 +105,13 @@ def connected(
     context: str | None,
     kubeconfig: str | None,
 ) -> T:
-    # Imports make no garbage, and are most of a verb's time.
-    gc.disable()
     import asyncio
 
     from saga_operator.kube.api import ApiError
-    from saga_operator.kube.client import Client
-    from saga_operator.kube.connection import ConfigError, Connection
 
-    gc.freeze()
-    gc.enable()
+    with _without_system_cas():
+        from saga_operator.kube.client import Client
+        from saga_operator.kube.connection import ConfigError, Connection
 
     async def run() -> T:
         connection = await Connection.load(kubeconfig, context)
@@ -126,6 +124,20 @@ def connected(
         raise click.ClickException(_explained(error)) from None
     except ConfigError as error:
         raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def _without_system_cas() -> Iterator[None]:
+    """aiohttp reads them all twice as it is imported, for TLS contexts that a `Connection` never uses."""
+    given = os.environ.get(_CA_FILE)
+    os.environ[_CA_FILE] = os.devnull
+    try:
+        yield
+    finally:
+        if given is None:
+            del os.environ[_CA_FILE]
+        else:
+            os.environ[_CA_FILE] = given
 
 
 def _explained(error: "ApiError") -> str:

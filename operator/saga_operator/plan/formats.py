@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -9,9 +10,11 @@ from saga_operator.api.bindings import Binding
 from saga_operator.api.formats import NewerFormatError
 from saga_operator.api.values import Json
 from saga_operator.executors.tasks import Task
-from saga_operator.expressions import cel, defaults
-from saga_operator.plan.catalog import Catalog
+from saga_operator.expressions import defaults
 from saga_operator.plan.model import FORMAT, Plan, PlanStep
+
+if TYPE_CHECKING:
+    from saga_operator.plan.catalog import Catalog
 
 
 def thaw(frozen: str) -> Plan:
@@ -26,7 +29,7 @@ def thaw(frozen: str) -> Plan:
     return plan
 
 
-def recover(catalog: Catalog, revision: str) -> Plan | None:
+def recover(catalog: "Catalog", revision: str) -> Plan | None:
     """A deleted plan, from a definition that has not changed since, even one that today's checks would refuse."""
     for draft in catalog.drafts():
         for plan in (draft, _as_1(draft), *_parts(draft)):
@@ -55,6 +58,8 @@ def _from_1(plan: Plan) -> None:
 
 def _divisions_from_1(plan: Plan) -> None:
     """`/` dropped a remainder."""
+    from saga_operator.expressions import cel
+
     for model in _models(plan):
         for kind, field in ((Binding, "cel"), (Task, "happened"), (PlanStep, "when"), (PlanStep, "until")):
             if isinstance(model, kind) and (text := getattr(model, field)):

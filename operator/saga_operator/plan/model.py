@@ -16,9 +16,8 @@ from saga_operator.api.definitions import Lock
 from saga_operator.api.notifications import Occasion
 from saga_operator.api.steps import APPROVAL_OUTPUT, Join, Kind, Spawn
 from saga_operator.api.values import Json, Object
-from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
-from saga_operator.expressions.paths import Keys
+from saga_operator.expressions.schema_parts import Keys
 
 # A plan is named by its text. So a new field defaults to None, which is left out, or else this is raised.
 FORMAT = 2
@@ -127,6 +126,9 @@ class PlanStep(Model):
 
     @property
     def seals(self) -> bool:
+        # Whoever only shows a plan is spared the import of CEL.
+        from saga_operator.executors.rules import rules_of
+
         return bool(self.discreet) or any(rules.notes_first or rules.until for rules in map(rules_of, self.tasks))
 
     @property
@@ -214,6 +216,8 @@ class Plan(Model):
 
     @cached_property
     def seals(self) -> bool:
+        # Whoever only shows a plan is spared the import of CEL.
+
         """Whether its runs need the operator's keys."""
         return self.discreet or any(step.seals for step in self.with_notify.values())
 

@@ -83,7 +83,7 @@ def as_json(value: Any, indent: int | None = None) -> str:
 def as_yaml(value: Any) -> str:
     import yaml
 
-    class Dumper(yaml.SafeDumper):
+    class Dumper(yaml.CSafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
             return True
 
@@ -93,4 +93,4 @@ def as_yaml(value: Any) -> str:
         return dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
 
     Dumper.add_representer(str, string)
-    return yaml.dump(value, Dumper=Dumper, width=sys.maxsize)
+    return yaml.dump(value, Dumper=Dumper, width=-1)
