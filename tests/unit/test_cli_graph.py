@@ -64,6 +64,18 @@ def test_a_run_shows_the_way_back_that_it_took_and_what_is_left():
     assert "class COMPENSATED dim" in mermaid
 
 
+def test_a_folder_is_searched_as_saga_check_searches_it(tmp_path):
+    (tmp_path / ".old").mkdir()
+    (tmp_path / ".old/other.yaml").write_text(json.dumps(saga(commit("a"), name="other")))
+    (tmp_path / "template.yaml").write_text("{{ if .Values.on }}\na: b\n{{ end }}")
+    (tmp_path / "order.YAML").write_text(json.dumps(order := saga(commit("pay"))))
+    drawn = CliRunner().invoke(main, ["graph", "-f", str(tmp_path)])
+    assert (drawn.exit_code, drawn.stdout) == (0, graph(order).stdout)
+    (tmp_path / "broken.yaml").write_text("apiVersion: sagaoperator.dev/v1alpha1\nkind: [")
+    drawn = CliRunner().invoke(main, ["graph", "-f", str(tmp_path)])
+    assert drawn.exit_code == 1 and "broken.yaml:" in drawn.stderr
+
+
 def test_users_text_is_not_mermaid():
     why = '"]; click s0 `<b>` %%{init} #1; direction LR\n\x1b'
     label = re.search(r'"keep end<br>(.*)"', graph(saga(commit("end", compensation={"none": why}))).stdout)[1]

@@ -1,7 +1,6 @@
 """Finds the saga, and the version of it, that a person means."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -31,22 +30,19 @@ def choose(definitions: list[StoredDefinition], name: str, version: str | None, 
     raise click.ClickException(f"saga {name} has no {f'version {version}' if version else 'active version'}: {known}")
 
 
-def read(paths: Iterable[str]) -> list[StoredDefinition]:
-    """The definitions in these files and directories. Other kinds of manifest are passed over."""
-    from saga_operator.check.reader import ReadError, read_manifests
+def read(paths: Iterable[str]) -> "list[Document]":
+    """The manifests that `saga check` would find in these files and folders."""
+    from saga_operator.check import files
 
-    found: list[StoredDefinition] = []
-    for name in dict.fromkeys(file for path in paths for file in _files(path)):
-        try:
-            with click.open_file(name, "rb") as file:
-                documents = read_manifests(file.read(), name)
-        except (OSError, ReadError) as error:
-            raise click.ClickException(str(error)) from None
-        found += among(documents)
-    return found
+    documents, unread = files.load(paths)
+    for finding in unread:
+        if finding.severity == "error":
+            raise click.ClickException(f"{finding.file}:{finding.line}: {finding.message}")
+    return documents
 
 
 def among(documents: "Iterable[Document]") -> list[StoredDefinition]:
+    """Other kinds of manifest are passed over."""
     found = []
     for document in documents:
         try:
@@ -54,12 +50,6 @@ def among(documents: "Iterable[Document]") -> list[StoredDefinition]:
         except ValueError as error:
             raise click.ClickException(f"{document.source}:{document.line()}: {error}") from None
     return [one for one in found if one]
-
-
-def _files(path: str) -> list[str]:
-    if not Path(path).is_dir():
-        return [path]
-    return sorted(str(file) for file in Path(path).rglob("*") if file.suffix in (".yaml", ".yml", ".json"))
 
 
 def only(definitions: list[StoredDefinition], where: str) -> str:

@@ -7,7 +7,6 @@ import click
 
 from saga_operator.api import limits, values
 from saga_operator.api.values import Object
-from saga_operator.check import files
 from saga_operator.check.reader import Document
 from saga_operator.cli import definitions, inputs
 from saga_operator.cli.render import output
@@ -66,10 +65,7 @@ class Target:
 
 
 async def find(session: Session, paths: tuple[str, ...], saga: str | None, version: str | None) -> Target:
-    documents, unread = files.load(paths)
-    for finding in unread:
-        if finding.severity == "error":
-            raise click.ClickException(f"{finding.file}:{finding.line}: {finding.message}")
+    documents = definitions.read(paths)
     own = definitions.among(documents)
     applied = [one async for one in in_cluster(session.client, session.namespace, SAGAS, STEPS)]
     where = ", ".join(paths) or f"namespace {session.namespace}"

@@ -38,7 +38,7 @@ def command(name: str | None, files: tuple[str, ...], saga_version: str | None, 
     if name and "/" in name and (files or saga_version):
         raise click.UsageError("a run is drawn as it was frozen, so it takes no --filename or --saga-version")
     if files:
-        found = definitions.read(files)
+        found = definitions.among(definitions.read(files))
         where = ", ".join(files)
         diagram = _of_saga(found, name or definitions.only(found, where), saga_version, where)
     elif name:
