@@ -65,8 +65,8 @@ class _Verbs(click.Group):
                 formatter.write_dl(rows)
 
     def main(self, *args: Any, **options: Any) -> Any:
-        # Imports and parsed JSON leave no cycles to collect, and at the exit there is no need to look.
-        gc.set_threshold(20_000)
+        # Imports and parsed JSON leave no cycles, so most commands need never look for any. Servers set their own.
+        gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

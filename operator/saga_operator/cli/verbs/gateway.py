@@ -32,8 +32,10 @@ def command(
 
     Each is stored with its sender's bearer token. The gateway uses no credentials of its own.
     """
-    import asyncio
+    import gc
     import logging
+
+    import uvloop
 
     from saga_operator.gateway.server import serve
     from saga_operator.gateway.tls import serving_context
@@ -47,7 +49,8 @@ def command(
         raise click.ClickException(f"{tls_cert} and {tls_key} are not a PEM certificate and its key: {error}") from None
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    gc.set_threshold(20_000)
     try:
-        asyncio.run(serve(kubeconfig, context, *listen, tls))
+        uvloop.run(serve(kubeconfig, context, *listen, tls))
     except (ConfigError, OSError) as error:
         raise click.ClickException(str(error)) from None

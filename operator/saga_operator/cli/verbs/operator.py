@@ -119,7 +119,9 @@ def command(
         await serve(connection, settings, lease, listen, database)
 
     logs.configure(log_format)
+    # Parsed JSON has no cycles, and by default one large status sets off a collection.
     gc.freeze()
+    gc.set_threshold(20_000)
     try:
         uvloop.run(run())
     except ConfigError as error:

@@ -1,5 +1,6 @@
 """`saga ui`."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -93,6 +94,8 @@ def command(
 
     logging.basicConfig(level=logging.INFO if team else logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     try:
+        # Parsed JSON has no cycles, and collections would be half of a long run's page.
+        gc.set_threshold(20_000)
         connected(work, None, context, kubeconfig)
     except UiError as error:
         raise click.ClickException(str(error)) from None
