@@ -4,7 +4,7 @@ import asyncio
 import io
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -195,32 +195,44 @@ class Logs:
         await self._copy(log, following=True)
 
     async def _copy(self, log: Log, *, following: bool) -> None:
+        prefix = _prefix(log)
+        if self.archive and log.archived:
+            source = _archived_lines(self.archive, log, log.archived)
+        else:
+            source = log_lines(self.session.client, log.pod, following=following)
         try:
-            if self.archive and log.archived:
-                return await self._copy_archived(self.archive, log, log.archived)
-            async with aclosing(log_lines(self.session.client, log.pod, following=following)) as lines:
+            async with aclosing(source) as lines:
                 async for text in lines:
-                    self._write(log, text)
+                    self._write(prefix, text)
+                    if following and not log.pod.ended:
+                        sys.stdout.flush()
         except UnreadableLogError as error:
+            sys.stdout.flush()
             output.warn(f"cannot read the log of {log.label}: {error}")
             self.incomplete = True
+        sys.stdout.flush()
 
-    async def _copy_archived(self, archive: "ArchiveSource", log: Log, archived: "ArchivedLog") -> None:
-        if archived.missing:
-            raise UnreadableLogError(archived.missing)
-        if archived.left_out:
-            output.warn(f"the archive lacks the first {archived.left_out:,} bytes of the log of {log.label}")
-        for text in io.BytesIO(await archive.log(log.pod.namespace, log.pod.uid)):
-            self._write(log, text)
-
-    def _write(self, log: Log, text: bytes) -> None:
+    def _write(self, prefix: str, text: bytes) -> None:
         if self.raw:
             sys.stdout.buffer.write(text)
-            sys.stdout.buffer.flush()
-            return
-        shown = inert(text.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
-        colour = "yellow" if log.pod.direction == "undo" else "cyan"
-        click.echo(f"{click.style(f'[{inert(log.label)}]', fg=colour)} {shown}")
+        else:
+            shown = inert(text.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
+            sys.stdout.write(f"{prefix} {shown}\n")
+
+
+def _prefix(log: Log) -> str:
+    plain, console = f"[{inert(log.label)}]", output.terminal()
+    colour = "yellow" if log.pod.direction == "undo" else "cyan"
+    return click.style(plain, fg=colour) if console and not console.no_color else plain
+
+
+async def _archived_lines(archive: "ArchiveSource", log: Log, archived: "ArchivedLog") -> AsyncGenerator[bytes, None]:
+    if archived.missing:
+        raise UnreadableLogError(archived.missing)
+    if archived.left_out:
+        output.warn(f"the archive lacks the first {archived.left_out:,} bytes of the log of {log.label}")
+    for text in io.BytesIO(await archive.log(log.pod.namespace, log.pod.uid)):
+        yield text
 
 
 def _began(run: RunView, pod: AttemptPod) -> float:
