@@ -1,6 +1,7 @@
 """What `--watch` shows: a live tree on a terminal, or a line for each thing that happens in a pipe."""
 
 import asyncio
+import time
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _FRAME = 0.1
+# The pause after a look at a run, over the time that the look took.
+_REST = 9
 
 
 def followed(session: Session, run: StoredRun, everything: bool) -> FollowedRun:
@@ -88,7 +91,10 @@ class _Lines:
             async for in_touch in changes:
                 if in_touch:
                     await run.read_plans()
+                began = time.process_time()
                 self.print_new(run.view())
+                # Each look goes through the whole run, so one for each change would grow with the square of it.
+                await asyncio.sleep(_REST * (time.process_time() - began))
 
     def print_new(self, root: RunView) -> None:
         new = []
