@@ -4,6 +4,7 @@ import json
 
 from saga_operator.api import names
 from saga_operator.api.crds import RESOURCES
+from saga_operator.api.descriptions import described
 
 DRAFT = "http://json-schema.org/draft-07/schema#"
 
@@ -23,7 +24,7 @@ def portable(node):
 
 
 def whole(resource):
-    spec = portable(resource.spec.model_json_schema())
+    spec = portable(described(resource.spec))
     definitions = spec.pop("$defs", {})
     fields = {
         "apiVersion": {"enum": [names.API_VERSION]},

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from saga_operator.api import names
 from saga_operator.api.base import Duration, Name, StepId, Version
 from saga_operator.api.crds import RESOURCES
+from saga_operator.api.descriptions import described
 from saga_operator.api.steps import FIELDS, NEEDS, USE_FIELDS
 
 FORMS = {
@@ -99,7 +100,7 @@ def files():
     parts.append(step_kinds())
     models = {}
     for heading, side in (("Specs", "spec"), ("Statuses", "status")):
-        schemas = [getattr(resource, side).model_json_schema() for resource in RESOURCES]
+        schemas = [described(getattr(resource, side)) for resource in RESOURCES]
         inner = {name: model for schema in schemas for name, model in schema.get("$defs", {}).items()}
         new = {schema["title"]: schema for schema in schemas} | dict(sorted(inner.items()))
         new = {name: model for name, model in new.items() if name not in models}

@@ -10,9 +10,7 @@ from saga_operator.api.values import Object
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True, validate_by_alias=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", serialize_by_alias=True, validate_by_alias=True, defer_build=True)
 
 
 def rules(*pairs: tuple[str, str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from saga_operator.api.actions import ActionSpec, ActionStatus
 from saga_operator.api.base import Model
 from saga_operator.api.connections import ConnectionSpec, ConnectionStatus
 from saga_operator.api.definitions import DefinitionStatus, SagaSpec, SagaStatus, StepSpec
+from saga_operator.api.descriptions import described
 from saga_operator.api.events import EventSpec, EventStatus
 from saga_operator.api.executors import EXECUTORS
 from saga_operator.api.runs import RunSpec, RunStatus
@@ -135,7 +136,7 @@ def _describe_once(node: Object, path: str = "") -> None:
 
 
 def _schema(model: type[Model]) -> Object:
-    schema = model.model_json_schema()
+    schema = described(model)
     typed = structural(schema, schema.get("$defs", {}))
     _describe_once(typed)
     return typed
