@@ -2,13 +2,8 @@
 
 import asyncio
 import statistics
-from contextlib import asynccontextmanager
-
-from aiohttp import ClientTimeout
 
 from bench.stage import HTTP, steps
-from saga_operator.kube.api import RUNS
-from saga_operator.kube.client import path
 
 
 def _items(count):
@@ -20,37 +15,12 @@ async def _saga(stage, parallelism):
     return await stage.saga([each | {"steps": [steps(HTTP, 1)[0] | {"with": {"tenant": {"from": "$.item"}}}]}])
 
 
-@asynccontextmanager
-async def _written(stage):
-    """Yields a list of one number: the bytes of every version of a run stored since. etcd keeps each whole."""
-    client, where, total = stage.client, path(RUNS, stage.namespace), [0]
-    since = (await client.call("GET", where, limit="1"))["metadata"]["resourceVersion"]
-
-    async def count(response):
-        async for chunk in response.content.iter_any():
-            total[0] += len(chunk)
-        raise RuntimeError("the watch fell behind")
-
-    params = {"watch": "1", "resourceVersion": since}
-    async with (
-        client.session.get(client.server + where, params=params, timeout=ClientTimeout()) as response,
-        asyncio.TaskGroup() as tasks,
-    ):
-        counting = tasks.create_task(count(response))
-        yield total
-        counting.cancel()
-
-
 async def _per_item(stage, saga, count):
     """CPU and bytes include letting go of the items afterwards."""
     cpu = stage.cpu()
-    async with _written(stage) as written:
+    async with stage.written() as written:
         seconds = await stage.run(saga, input=_items(count))
-        before = None
-        while written[0] != before:
-            before = written[0]
-            await asyncio.sleep(1)
-    costs = {"time, ms": seconds, "operator CPU, ms": stage.cpu() - cpu, "KB written": written[0] / 1e6}
+    costs = {"time, ms": seconds, "operator CPU, ms": stage.cpu() - cpu, "KB written": len(written) / 1e6}
     return {aspect: 1000 * cost / count for aspect, cost in costs.items()}
 
 

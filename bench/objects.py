@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from bench.growth import tenfold
 from bench.jobs import floor
 from bench.stage import timed
 from saga_operator.kube.client import path
@@ -80,5 +81,4 @@ async def growth(stage, report):
     stage.lab.account("deployer", EVERYTHING)
     for what, more in (("Kubernetes steps", ()), ("Kubernetes steps and their undos", (NEVER,))):
         runs = {count: await _saga(stage, "patch", count, _small, _one_key, *more) for count in (100 - len(more), 10)}
-        sizes = {str(count): lambda run=run: stage.cost(run()) for count, run in runs.items()}
-        await report.compare(f"ten times the {what}", sizes, stage.quiet)
+        await tenfold(stage, report, what, runs)

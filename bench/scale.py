@@ -1,18 +1,16 @@
-"""Ten times the work, runs that wait for an event or a sick service, and a hundred thousand that have ended."""
+"""Runs that wait for an event or a sick service, and a hundred thousand that have ended."""
 
 import asyncio
 import statistics
 import time
-from contextlib import asynccontextmanager
-from functools import partial
 
 from aiohttp import web
 
 from bench.stage import HTTP, each, steps, timed
 from saga_operator.kube.api import EVENTS, PODS, RUNS
-from tests.support.lab import HOST, IMAGE, unique
+from tests.support.lab import IMAGE, unique
 
-_WAIT = {
+WAIT = {
     "id": "wait",
     "kind": "wait",
     "timeout": "1d",
@@ -20,7 +18,7 @@ _WAIT = {
 }
 
 
-async def _park(stage, saga, count):
+async def park(stage, saga, count):
     names = [f"{prefix}-{index}" for prefix in [unique("wait")] for index in range(count)]
     async with stage.watching(RUNS, lambda run: run["metadata"]["name"], fieldSelector="status.phase=RUNNING") as waits:
         await each(lambda name: stage.start(saga, name, {"key": name}), names)
@@ -28,76 +26,12 @@ async def _park(stage, saga, count):
     return names
 
 
-async def _answer(stage, names):
+async def answer(stage, names):
     async def emit(name):
         await stage.create(EVENTS, name, spec={"id": name, "source": "bench", "type": "Go", "data": {"key": name}})
 
     async with stage.completions() as completed:
         return await timed(asyncio.gather(each(emit, names), *map(completed, names)))
-
-
-async def growth(stage, report):
-    three, fan, waiting = await stage.saga(steps(HTTP, 3)), await stage.fan_out(HTTP), await stage.saga([_WAIT])
-    long = {count: await stage.saga(steps(HTTP, count)) for count in (10, 100)}
-
-    cost = stage.cost
-
-    async def events(count):
-        names = await _park(stage, waiting, count)
-        await stage.quiet()
-        return await cost(_answer(stage, names))
-
-    for what, small, work in (
-        ("runs", 50, lambda count: cost(stage.run(three, count))),
-        ("steps", 10, lambda count: cost(stage.run(long[count]))),
-        ("children", 25, lambda count: cost(stage.run(fan, input={"items": [{"id": str(n)} for n in range(count)]}))),
-        ("events", 100, events),
-    ):
-        sizes = {str(count): lambda count=count, work=work: work(count) for count in (10 * small, small)}
-        await report.compare(f"ten times the {what}", sizes, stage.quiet)
-
-
-@asynccontextmanager
-async def _serving(stage, name, handle):
-    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0)
-    await runner.setup()
-    await web.TCPSite(runner, HOST, 0).start()
-    stage.lab.expose(name, runner.addresses[0][1])
-    try:
-        yield {"http": {"service": name}}
-    finally:
-        await runner.cleanup()
-
-
-async def _tenfold(stage, report, what, sagas, given=lambda count: None):
-    async def cost(count):
-        return await stage.cost(stage.run(sagas[count], input=given(count)))
-
-    sizes = {str(count): partial(cost, count) for count in sorted(sagas, reverse=True)}
-    await report.compare(f"ten times the {what}", sizes, stage.quiet)
-
-
-async def turns(stage, report):
-    async def large(request):
-        await request.read()
-        return web.json_response({"text": "x" * 5000})
-
-    async with _serving(stage, "large", large) as call:
-        loop = {"id": "loop", "kind": "loop", "max_iterations": 100, "steps": [{"id": "poll", "kind": "reason"} | call]}
-        sagas = {
-            count: await stage.saga([loop | {"until": {"cel": f"iteration == {count - 1}"}}]) for count in (10, 100)
-        }
-        await _tenfold(stage, report, "turns of a loop that polls 5 KB", sagas)
-
-
-async def one_at_a_time(stage, report):
-    child = {"saga_name": await stage.saga(steps(HTTP, 1)), "saga_version": "1"}
-    spawn = child | {"items_from": "$.input.items", "result_from": "$.input", "parallelism": 1}
-    join = {"id": "all", "kind": "join_sagas", "join": {"spawn_step_id": "fan"}}
-    sagas = dict.fromkeys((16, 160), await stage.saga([{"id": "fan", "kind": "spawn_sagas", "spawn": spawn}, join]))
-    await _tenfold(
-        stage, report, "children, one at a time", sagas, lambda count: {"items": [{"id": str(n)} for n in range(count)]}
-    )
 
 
 async def sick_service(stage, report, count=500, seconds=20):
@@ -117,7 +51,7 @@ async def sick_service(stage, report, count=500, seconds=20):
                 await well.wait()
             return web.json_response({}, status=200 if well.is_set() else 503)
 
-        async with _serving(stage, name, handle) as call:
+        async with stage.serving(name, handle) as call:
             saga = await stage.saga(steps({"http": call["http"] | {"timeout": "2s"}}, 1))
             # A new Service is not reached at once.
             well.set()
@@ -150,14 +84,14 @@ async def rest(stage, report):
     # No scheduler takes them, so they cost the node nothing.
     pod = {"schedulerName": "none", "containers": [{"name": "idle", "image": IMAGE}]}
     await each(lambda index: stage.create(PODS, f"unrelated-{index}", spec=pod), range(10_000))
-    names = await _park(stage, await stage.saga([_WAIT]), 10_000)
+    names = await park(stage, await stage.saga([WAIT]), 10_000)
     await stage.quiet()
     await at_rest(stage, report, "10,000 waiting runs")
     stage.lab.operator.kill()
     start = time.perf_counter()
     stage.lab.operator.start()
     # The run that is listed last.
-    await _answer(stage, [max(names)])
+    await answer(stage, [max(names)])
     report.figure(
         "10,000 waiting runs: from a restart until the last has taken its event, s", time.perf_counter() - start
     )

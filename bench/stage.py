@@ -85,6 +85,36 @@ class Stage:
     def completions(self, end="COMPLETED"):
         return self.watching(self.runs, lambda run: run["metadata"]["name"], fieldSelector=f"status.phase={end}")
 
+    @asynccontextmanager
+    async def written(self):
+        """Yields every version of a run stored since, as a watch tells it, and ends when no more come."""
+        client, where, text = self.client, path(RUNS, self.namespace), bytearray()
+        since = (await client.call("GET", where, limit="1"))["metadata"]["resourceVersion"]
+
+        async def read(response):
+            async for chunk in response.content.iter_any():
+                text.extend(chunk)
+            raise RuntimeError("the watch fell behind")
+
+        params = {"watch": "1", "resourceVersion": since}
+        async with (
+            client.session.get(client.server + where, params=params, timeout=ClientTimeout()) as response,
+            asyncio.TaskGroup() as tasks,
+        ):
+            reading, length = tasks.create_task(read(response)), None
+            yield text
+            while len(text) != length:
+                length = len(text)
+                await asyncio.sleep(1)
+            reading.cancel()
+
+    @asynccontextmanager
+    async def serving(self, name, handle):
+        """Yields a step's call to a Service that `handle` answers."""
+        async with _server(handle) as port:
+            self.lab.expose(name, port)
+            yield {"http": {"service": name}}
+
     async def saga(self, listed, **spec):
         name = unique("saga")
         await self.create(self.sagas, name, spec={"version": "1", "steps": listed} | spec)
@@ -93,9 +123,9 @@ class Stage:
         assert conditions[0]["status"] == "True", conditions
         return name
 
-    async def fan_out(self, call):
+    async def fan_out(self, call, **spawn):
         child = {"saga_name": await self.saga(steps(call, 1)), "saga_version": "1"}
-        spawn = child | {"items_from": "$.input.items", "result_from": "$.steps.s0.output.data"}
+        spawn |= child | {"items_from": "$.input.items", "result_from": "$.steps.s0.output.data"}
         join = {"spawn_step_id": "fan", "min_success": "all"}
         return await self.saga(
             [{"id": "fan", "kind": "spawn_sagas", "spawn": spawn}, {"id": "all", "kind": "join_sagas", "join": join}]
@@ -166,6 +196,17 @@ class Stage:
         return (await self.client.raw("GET", "/metrics")).decode()
 
 
+@asynccontextmanager
+async def _server(handle):
+    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0)
+    await runner.setup()
+    await web.TCPSite(runner, HOST, 0).start()
+    try:
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
 def _idle_ticks():
     return sum(map(int, Path("/proc/stat").read_text().split()[4:6]))
 
@@ -176,9 +217,6 @@ async def staged(busy=False):
         await request.read()
         return web.json_response({})
 
-    runner = web.ServerRunner(web.Server(empty, access_log=None))
-    await runner.setup()
-    await web.TCPSite(runner, HOST, 0).start()
     connection = await Connection.load()
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder), "--max-children", "256")
@@ -190,9 +228,9 @@ async def staged(busy=False):
             input=as_list(render(*policies, release=lab.namespace, namespaces=[lab.namespace])),
         )
         try:
-            lab.expose("empty", runner.addresses[0][1])
-            async with Client(connection) as client:
-                stage = Stage(lab, client, URL.build(scheme="http", host=HOST, port=runner.addresses[0][1]), busy)
+            async with _server(empty) as port, Client(connection) as client:
+                lab.expose("empty", port)
+                stage = Stage(lab, client, URL.build(scheme="http", host=HOST, port=port), busy)
                 warm_up = await stage.saga(steps(HTTP, 1))
                 await stage.quiet()  # a new CRD refuses watches for a moment
                 await stage.run(warm_up)
@@ -201,4 +239,3 @@ async def staged(busy=False):
             # The cluster is thrown away afterwards, and deleting would load the next measurement.
             lab.operator.kill()
             lab.ledger.close()
-            await runner.cleanup()
