@@ -150,7 +150,9 @@ async def cli(stage, report):
     for size, (name, count) in shapes.items():
         given = {"items": [{"id": str(index)} for index in range(count)]}
         watch = partial(saga, "run", name, "--watch", "-i", json.dumps(given))
-        pairs[size] = watch(), partial(_applied, stage, name, given, "create")
+        # The list would add over a minute, and has parts of its own.
+        if count < 1000:
+            pairs[size] = watch(), partial(_applied, stage, name, given, "create")
         runs[size] = unique("run")
         await watch("--name", runs[size])()
     await stage.quiet()
