@@ -45,8 +45,7 @@ async def command(
       saga run release --input release.yaml --name release-42
     """
     from saga_operator.cli import definitions, inputs
-    from saga_operator.cli.render import objects, output
-    from saga_operator.cli.watch import until_end
+    from saga_operator.cli.render import objects
     from saga_operator.kube.api import SAGAS
     from saga_operator.sources import starting
     from saga_operator.sources.actions import caller
@@ -59,6 +58,8 @@ async def command(
     given = inputs.gather("--input", words, definition.input_schema)
     run = starting.new_run(definition, session.namespace, given, name=name, labels=labels)
     if why := definition.why_not_ready:
+        from saga_operator.cli.render import output
+
         output.warn(f"saga {definition.name} {definition.version} is not ready, so the run will wait: {why}")
     if dry_run:
         # With no `started_by`, since someone else may apply it.
@@ -68,6 +69,9 @@ async def command(
     if not form:
         click.echo(f"{objects.reference(created.object)} created")
     if watch:
+        # Only now, so that the run is under way meanwhile.
+        from saga_operator.cli.watch import until_end
+
         await until_end(session, created, timeout, form)
     elif form:
         objects.dump(created.object, form)
