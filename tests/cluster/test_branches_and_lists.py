@@ -61,7 +61,6 @@ def test_a_list_completes_lets_go_of_its_items_and_can_be_undone_later(lab):
 def test_exactly_the_items_that_were_started_are_undone_across_kills(lab, how):
     lab.ledger.answer(f"work/{STOPS_AT}", (422 if how == "failure" else 200, {}))
     parallelism, patience = 16 if STOPS_AT > 100 else 3, 120 + STOPS_AT / 10
-    # With all slots held, no item is between its making and its finalizer, where a cascade would lose it.
     last = range(STOPS_AT, STOPS_AT + parallelism)
     works, undo = [lab.ledger.hold(f"work/{at}") for at in last], lab.ledger.hold(f"undo/{STOPS_AT // 2}")
     run = lab.start(lab.saga(each(lab, parallelism=parallelism)), {"items": list(range(10_000))})

@@ -8,6 +8,7 @@ from saga_operator.api.names import lock_name
 from saga_operator.kube.api import EVENTS, JOBS, LEASES, PODS, REVISIONS, RUNS, SAGAS
 from saga_operator.kube.client import path
 from tests.support.lab import eventually, unique
+from tests.support.proxy import BEFORE, proxied
 from tests.support.stops import (
     NO,
     applied,
@@ -145,6 +146,28 @@ def test_a_deleted_run_whose_undo_fails_stays_and_says_so(lab):
     lab.delete(run, cascade="Foreground")
     assert ending(lab, run) == ("FAILED", "COMPENSATION_FAILED")
     assert looked_at(lab, run)["cause"]["message"] == "the run was deleted"
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_cascade_while_no_operator_runs_loses_no_child_that_was_just_made(lab, committed):
+    def is_next(request):
+        if committed:
+            return request.method == "PATCH" and request.name.startswith(f"{run}-")
+        records = request.body["status"].get("steps", []) if request.plural == "status" and request.name == run else []
+        return any("uid" in link for record in records for link in record.get("children", []))
+
+    saga, run = lab.saga(lab.http_step("a"), spawn(lab.saga(item_step(lab, "work"), pause())), join()), unique("run")
+    with proxied(lab) as proxy:
+        proxy.intercept = lambda request: is_next(request) and BEFORE
+        lab.create(RUNS, run, spec={"saga_name": saga, "saga_version": "1", "input": items("x")})
+        eventually(lambda: proxy.held)
+    child = lab.children(run)["x"]
+    lab.delete(run, cascade="Foreground")
+    eventually(lambda: "deletionTimestamp" in lab.get(child)["metadata"])
+    lab.operator.start()
+    gone(lab, run)
+    gone(lab, child)
+    assert lab.ledger.effects() in (["a", "undo-a"], ["a", "work-x", "undo-work-x", "undo-a"])
 
 
 def test_deleting_a_running_child_cancels_it_and_its_parent_counts_it(lab):

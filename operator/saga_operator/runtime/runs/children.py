@@ -11,11 +11,12 @@ from saga_operator.engine import family, links
 from saga_operator.engine.commands import CreateChild
 from saga_operator.engine.facts import Child, Run
 from saga_operator.executors.driver import run_key
-from saga_operator.kube.api import RUNS, ApiError, owner_reference
+from saga_operator.kube.api import RUNS, ApiError, deleting, owner_reference
 from saga_operator.plan.catalog import Verdict
 from saga_operator.plan.model import Plan
 from saga_operator.runtime.runs.current import ParentView
 from saga_operator.runtime.store.queue import Key
+from saga_operator.runtime.store.run_summaries import has_finalizer
 from saga_operator.runtime.store.runs import RunEntry
 from saga_operator.runtime.store.store import Store
 from saga_operator.view.children import all_links
@@ -66,8 +67,9 @@ class Children:
             # One that is settled changes only when it is asked to.
             doubted = live and (link.phase in (None, Phase.FAILED) or link.unsettled)
             entry = await runs.find(key, link.uid, live=doubted) if link.uid else runs.entry(key)
-            ours = entry and entry.summary.parent == (run.name, run.uid) and (link.uid or not entry.summary.deleting)
-            found[link.name] = entry.summary.as_child if entry and ours else None
+            stays = entry and (link.uid or entry.summary.has_finalizer or not entry.summary.deleting)
+            ours = entry and entry.summary.parent == (run.name, run.uid)
+            found[link.name] = entry.summary.as_child if entry and stays and ours else None
         for name in family.without_rows(plan, run, state) if plan else ():
             entry = runs.entry(key := Key(RUNS, run.namespace, name))
             if not (entry and entry.summary.settled):
@@ -113,16 +115,16 @@ class Children:
         assert parent
         labels = {names.TRACE_ID: parent.start_idempotency_key[:32], names.PARENT_TRACE_ID: parent.trace_id}
         labels |= {names.PART: parent.part} if parent.part else {}
-        body = RUNS.new(
-            run.namespace, order.name, labels=labels, ownerReferences=[owner_reference(RUNS, run.name, run.uid)]
-        )
+        owner = owner_reference(RUNS, run.name, run.uid)
+        # Without the finalizer a cascade could remove it, and the parent could not tell that it had done nothing.
+        body = RUNS.new(run.namespace, order.name, labels=labels, ownerReferences=[owner], finalizers=[names.FINALIZER])
         try:
             await self._runs.create(body | {"spec": order.spec.model_dump(mode="json", exclude_defaults=True)})
         except ApiError as error:
             existing = await self._runs.fetch(Key(RUNS, run.namespace, order.name)) if error.exists else None
             if existing and existing["spec"].get("parent", {}).get("uid") != run.uid:
                 raise ApiError(422, f"a run named {order.name} exists and is not this run's child") from None
-            if existing is None or "deletionTimestamp" in existing["metadata"]:
+            if existing is None or (deleting(existing) and not has_finalizer(existing)):
                 raise
 
     async def remove_all(self, run: Run, state: RunStatus) -> None:

@@ -40,7 +40,8 @@ async def may_begin(store: Store, current: Current) -> bool:
         return True
     if run.deleting and not current.has_finalizer:
         return False
-    if current.parent:
+    # A parent that has let go records no more children, and one that is to be deleted must not wait for that.
+    if current.parent and (current.parent.row.uid or current.parent.holds or not run.deleting):
         return current.parent.row.uid is not None
     if run.spec.parent:
         await _disown_child(store, current.obj)
