@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from saga_operator.api import limits
 from saga_operator.check.rehearse import virtual_cluster
 from saga_operator.check.rehearse.known_undos import KnownUndos
+from saga_operator.check.validate import admission
 from saga_operator.cli.verbs.check import command
 from tests.support.checking import cases, invoke, report, said
 from tests.support.manifests import HTTP, catalog_step, commit, join, loop, manifest, reading, reason, run, saga, spawn
@@ -422,3 +423,9 @@ def test_a_long_loop_is_undone_twice_in_all_however_many_faults_are_tried(monkey
     assert long - short == 3 * 4 * 10
     monkeypatch.setattr(KnownUndos, "skip_ahead", lambda _, state: state)
     assert checked(3)[0] == quick
+
+
+def test_the_crds_rules_on_a_list_of_steps_use_only_functions_that_the_check_has():
+    steps = [{"id": "a", "kind": "join_sagas", "join": {"spawn_step_id": "a"}}] * 2
+    found = admission.broken_rules(steps, admission.spec_schema("SagaDefinition")["properties"]["steps"], ())
+    assert [said for _, said in found] == ["step ids must be unique", "join.spawn_step_id must name a spawn_sagas step"]

@@ -108,10 +108,14 @@ class Defaults(Model):
     """For every Kubernetes step written in this definition."""
 
 
+# No loop is in another: with 100 steps, that takes the API server a second for each write.
 _STEP_RULES = rules(
-    ("self.all(a, self.exists_one(b, b.id == a.id))", "step ids must be unique"),
     (
-        "self.all(a, !has(a.join) || self.exists(b, has(b.spawn) && b.id == a.join.spawn_step_id))",
+        "[self.map(s, s.id)].all(ids, self.all(s, ids.indexOf(s.id) == ids.lastIndexOf(s.id)))",
+        "step ids must be unique",
+    ),
+    (
+        "[self.map(s, has(s.spawn), s.id)].all(ids, self.all(s, !has(s.join) || s.join.spawn_step_id in ids))",
         "join.spawn_step_id must name a spawn_sagas step",
     ),
 )

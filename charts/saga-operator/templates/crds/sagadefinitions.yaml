@@ -5532,9 +5532,9 @@ spec:
                 type: array
                 x-kubernetes-validations:
                 - message: step ids must be unique
-                  rule: self.all(a, self.exists_one(b, b.id == a.id))
+                  rule: '[self.map(s, s.id)].all(ids, self.all(s, ids.indexOf(s.id) == ids.lastIndexOf(s.id)))'
                 - message: join.spawn_step_id must name a spawn_sagas step
-                  rule: self.all(a, !has(a.join) || self.exists(b, has(b.spawn) && b.id == a.join.spawn_step_id))
+                  rule: '[self.map(s, has(s.spawn), s.id)].all(ids, self.all(s, !has(s.join) || s.join.spawn_step_id in ids))'
               output:
                 description: Becomes the run's `status.output`.
                 maxProperties: 64

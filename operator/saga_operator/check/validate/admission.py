@@ -154,7 +154,13 @@ def broken_rules(value: Json, schema: Object, where: Where) -> Iterator[Remark]:
 
 @cache
 def _environment() -> Any:
-    return cel.NewEnv(variables={"self": cel.Type.DYN})
+    # Of Kubernetes' own functions, the rules ask only where a list's own members are.
+    places = {"indexOf": list.index, "lastIndexOf": lambda items, one: len(items) - 1 - items[::-1].index(one)}
+    takes = [cel.Type.LIST, cel.Type.STRING]
+    functions = [
+        cel.FunctionDecl(name, [cel.Overload(name, cel.Type.INT, takes, True, at)]) for name, at in places.items()
+    ]
+    return cel.NewEnv(variables={"self": cel.Type.DYN}, extensions=[cel.CelExtension("kubernetes", functions)])
 
 
 @cache
