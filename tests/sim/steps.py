@@ -263,7 +263,10 @@ class Steps:
         await asyncio.sleep(takes + 0.01)
         execution.answered()
         output = execution.output | {"echo": f"is {body['password']}"} if "password" in body else execution.output
-        return Answered(send.name, code=_CODES[answers[0]][1], output=output, details={"status": _CODES[answers[0]][1]})
+        # To a repeated DELETE a 404 says that the thing is gone, and steps do not lie.
+        repeated = (answers[0], send.direction) == ("no", "undo") and send.attempt > 1
+        code = 403 if repeated else _CODES[answers[0]][1]
+        return Answered(send.name, code=code, output=output, details={"status": code})
 
     async def _from_proxy(self, send, execution):
         """Whatever it says, the service behind it may do the work, now or later, or not at all."""
