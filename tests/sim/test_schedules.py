@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 from datetime import datetime, timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -565,3 +566,18 @@ async def test_the_ttl_is_that_of_the_version_taken_or_else_of_the_highest(world
     assert world.kept == ["took"]
     await world.until("03:10")
     assert world.kept == []
+
+
+@story()
+async def test_a_change_to_another_saga_reads_no_schedules_record(world):
+    world.saga()
+    world.start()
+    await world.until("00:10")
+    world.add(SAGAS, "first", version="1", steps=nap())
+    await world.until("00:20")
+    with patch.object(schedules, "read", wraps=schedules.read) as read:
+        world.add(SAGAS, "second", version="1", steps=nap())
+        await world.until("00:30")
+    assert world.status("second")["conditions"] and not read.called
+    await world.until("01:30")
+    assert world.fired == ["01:00"]

@@ -32,11 +32,23 @@ class Schedules:
         self._store = store
         # By namespace, the sagas whose schedule was on at their last pass.
         self._on: dict[str, set[str]] = {}
+        # By namespace and saga, what it was last woken for.
+        self._woken: dict[str, dict[str, object]] = {}
         store.runs.listeners.append(self._run_changed)
 
     def wake_namespace(self, namespace: str) -> None:
-        for saga in sorted({*self._store.catalog(namespace).scheduled, *self._on.pop(namespace, ())}):
-            self._store.queue.add(schedules.key_for(namespace, saga))
+        """A pass reads its record, so a change to one definition must not bring one for every schedule."""
+        catalog, before = self._store.catalog(namespace), self._woken.pop(namespace, {})
+        now = {saga: self._as_defined(catalog, saga) for saga in catalog.scheduled}
+        if now:
+            self._woken[namespace] = now
+        for saga in sorted({*now, *before, *self._on.pop(namespace, ())}):
+            if saga not in now or now[saga] != before.get(saga):
+                self._store.queue.add(schedules.key_for(namespace, saga))
+
+    def _as_defined(self, catalog: Catalog, saga: str) -> object:
+        entries = (self._store.tables[SAGAS].entry(key_of(SAGAS, one)) for one in catalog.all_versions(saga))
+        return [entry and entry.version for entry in entries], _wanted(catalog, saga, has_record=True).unready
 
     async def sweep(self, scope: str | None) -> None:
         """For a record whose definitions went while no operator ran, and for a clock that was set."""
