@@ -1,6 +1,7 @@
 """Why a definition is not Ready: each message, with the step and the field that it names."""
 
 from itertools import pairwise
+from random import Random
 
 import pytest
 
@@ -174,3 +175,29 @@ def test_an_undo_inherits_where_its_step_runs_but_not_what_it_runs():
     undo = Catalog([saga(step, defaults=defaults)], 16).saga("s", "1").plan.steps[0].undo
     assert (undo.job.image, undo.job.script, undo.timeout, undo.attempts) == ("base", None, 60, 5)
     assert undo.job.container == {"env": [{"name": "A", "value": "2"}, {"name": "B"}]}
+
+
+def test_verdicts_that_are_kept_across_changes_are_those_of_a_new_catalog():
+    random, stored, earlier, kept = Random(1), {}, Catalog([], 16), 0
+    for generation in range(300):
+        name, other = random.choice("abcd"), random.choice("abcd")
+        steps = [[commit(f"s{generation}")], [use("c")], [spawn(saga_name=other)], [commit(), commit()]]
+        step = catalog_step(kind="wait", duration=f"{generation + 1}s")
+        changed = random.choice([step, *(saga(*one, name=name, active=random.random() < 0.9) for one in steps)])
+        changed["metadata"] |= {"uid": changed["kind"] + changed["metadata"]["name"], "generation": generation}
+        stored[changed["metadata"]["uid"]] = changed
+        if random.random() < 0.1:
+            del stored[random.choice(list(stored))]
+        catalog, new = Catalog(stored.values(), 16), Catalog(stored.values(), 16)
+        catalog.keep_verdicts(earlier)
+        for wanted in catalog.objects:
+            ours, right = catalog.verdict(wanted), new.verdict(wanted)
+            assert (ours.reason, ours.plan, ours.step, ours.depth) == (
+                right.reason,
+                right.plan,
+                right.step,
+                right.depth,
+            )
+            kept += ours is earlier.verdict(wanted) and bool(ours.depth)
+        earlier = catalog
+    assert kept

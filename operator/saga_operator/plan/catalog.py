@@ -69,7 +69,22 @@ class Catalog:
                 self._sagas.setdefault(name, []).append(definition)
         self._verdicts: dict[tuple[Identity, tuple[str, ...]], Verdict] = {}
         self._open: list[Identity] = []
+        # What each has asked for.
+        self._uses: dict[Identity, set[Identity]] = {}
         self._reply_types: dict[tuple[str, str | None], set[str]] = {}
+
+    def keep_verdicts(self, earlier: "Catalog") -> None:
+        """Those on valid definitions that are stored as they were, as is all that they use."""
+        valid = {wanted for (wanted, _), verdict in earlier._verdicts.items() if not verdict.problems}
+        kept = {wanted for wanted in valid if self._stored_as(wanted) == earlier._stored_as(wanted)}
+        while stale := {wanted for wanted in kept if not earlier._uses[wanted] <= kept}:
+            kept -= stale
+        self._uses = {wanted: earlier._uses[wanted] for wanted in kept}
+        self._verdicts = {key: one for key, one in earlier._verdicts.items() if key[0] in kept and not one.problems}
+
+    def _stored_as(self, wanted: Identity) -> list[object]:
+        metas = (definition["metadata"] for definition in self.objects.get(wanted, ()))
+        return [(meta["uid"], meta["generation"], meta.get("annotations")) for meta in metas]
 
     def all_versions(self, saga_name: str) -> list[Object]:
         """Highest first."""
@@ -123,9 +138,12 @@ class Catalog:
         return self.verdict(wanted, tuple(sealed_input or ()))
 
     def verdict(self, wanted: Identity, sealed_input: tuple[str, ...] = ()) -> Verdict:
+        if self._open:
+            self._uses[self._open[-1]].add(wanted)
         if wanted not in self.objects:
             return Verdict(wanted, "NotFound")
         if (key := (wanted, sealed_input)) not in self._verdicts:
+            self._uses.setdefault(wanted, set())
             self._open.append(wanted)
             try:
                 self._verdicts[key] = self._judge(wanted, sealed_input)

@@ -41,6 +41,7 @@ class Store:
         guards = Guards(cluster, self.secrets, clock)
         self.brokers = Brokers(cluster, guards, self.connections, self.queue, settings.allowed_brokers)
         self._catalogs: dict[str, Catalog] = {}
+        self._outdated: dict[str, Catalog] = {}
 
     def add(self, table: AnyTable) -> AnyTable:
         self.tables[table.kind] = table
@@ -54,6 +55,8 @@ class Store:
         if namespace not in self._catalogs:
             found = [entry.read() for table in self.definitions for entry in table.in_namespace[namespace]]
             self._catalogs[namespace] = Catalog(found, self.settings.policy.max_children, self.settings.allowed_urls)
+            if earlier := self._outdated.pop(namespace, None):
+                self._catalogs[namespace].keep_verdicts(earlier)
         return self._catalogs[namespace]
 
     async def live_catalog(self, namespace: str) -> Catalog:
@@ -62,6 +65,7 @@ class Store:
         return self.catalog(namespace)
 
     def _redefined(self, namespace: str) -> None:
-        self._catalogs.pop(namespace, None)
+        if catalog := self._catalogs.pop(namespace, None):
+            self._outdated[namespace] = catalog
         for event in self.events.waiting[namespace]:
             self.queue.add(event.key)
