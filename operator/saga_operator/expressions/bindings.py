@@ -12,6 +12,7 @@ from saga_operator.expressions.schemas import dotted, inexact
 # Where a context holds what `secret` bindings give. No expression can name it.
 SECRETS = "secrets"
 _NO_OUTPUT = ", as the step left no output"
+_LONGEST_NAME = 253
 
 
 class Result(dict[str, Json]):
@@ -38,7 +39,18 @@ def expressions(binding: Binding) -> list[str]:
 def evaluator(context: Object, budget: Budget | None = None) -> templates.Evaluate:
     """For a template, whose expressions each behave as a `cel` binding does, and share one budget."""
     shared = budget or Budget()
-    return lambda name, text: _computed(name, Binding.model_construct(cel=text), context, shared)
+    known: dict[str, Json] = {}
+
+    def evaluate(name: str, text: str) -> Json:
+        if text in known:
+            return known[text]
+        value = _computed(name, Binding.model_construct(cel=text), context, shared)
+        # A name comes back all over a manifest. What is larger must pay for each copy.
+        if isinstance(value, str) and len(value) <= _LONGEST_NAME:
+            known[text] = value
+        return value
+
+    return evaluate
 
 
 def resolve(name: str, binding: Binding, context: Object, *, budget: Budget | None = None) -> Json:

@@ -216,8 +216,6 @@ class Plan(Model):
 
     @cached_property
     def seals(self) -> bool:
-        # Whoever only shows a plan is spared the import of CEL.
-
         """Whether its runs need the operator's keys."""
         return self.discreet or any(step.seals for step in self.with_notify.values())
 

@@ -115,12 +115,13 @@ def _members(value: Json, shape: Shape) -> dict[str, tuple[Json, Shape]] | None:
 
 def differences(old: Json, new: Json, shape: Shape, path: Path = (), at: int = 0) -> Iterator[Difference]:
     """The smallest ones, so that others' changes beside them can stay. An item that is removed is one."""
+    if old == new and (isinstance(old, str) or canonical(old) == canonical(new)):
+        return
     before, after = _members(old, shape), _members(new, shape)
     unlike = MISSING not in (old, new) and type(old) is not type(new)
     removed_whole = new is MISSING and (not before or is_item(path))
     if before is None or after is None or unlike or removed_whole or (path and path[-1].startswith("v:")):
-        if canonical(old) != canonical(new):
-            yield Difference(path, old, new, at)
+        yield Difference(path, old, new, at)
         return
     if old is MISSING:
         yield Difference(path, old, type(new)(), at, holder=True)
