@@ -20,6 +20,7 @@ from saga_operator.plan import reads
 from saga_operator.plan.model import PlanStep
 
 _STATES = ("status", "state", "phase", "result", "conclusion")
+_NO_ERROR = ("none", "null", "false", "0", "ok", "success")
 _FAILED = re.compile(r"(\w+_)?(fail(ed|ure)?|error(ed)?|cancell?ed|aborted|rejected|timed_?out)", re.IGNORECASE)
 
 
@@ -72,8 +73,13 @@ def was_unfinished(this: Pass, record: StepRecord) -> bool:
 
 def plain_no(data: Json) -> str | None:
     """The field by which an answer says no in so many words."""
-    fields = data.items() if isinstance(data, dict) else ()
-    return next((key for key, value in fields if value is False and key.lower() in ("ok", "success")), None)
+    for key, value in data.items() if isinstance(data, dict) else ():
+        match key.lower(), value:
+            case ("ok" | "success", False) | ("status", "error"):
+                return str(key)
+            case "error" | "errors", _ if value and str(value).lower() not in _NO_ERROR:
+                return str(key)
+    return None
 
 
 def reported_failure(data: Json) -> str | None:
@@ -81,7 +87,7 @@ def reported_failure(data: Json) -> str | None:
     if field := plain_no(data):
         return field
     for key, value in data.items() if isinstance(data, dict) else ():
-        if (key.lower() in _STATES and _FAILED.fullmatch(str(value))) or (key.lower() in ("error", "errors") and value):
+        if key.lower() in _STATES and _FAILED.fullmatch(str(value)):
             return str(key)
     return None
 

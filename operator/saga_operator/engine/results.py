@@ -85,7 +85,8 @@ def _failed_work(this: Pass, record: StepRecord, direction: Direction, answer: S
 
 
 def _failed_by(field: str, answer: Success) -> Failure:
-    return Failure(error(Code.STEP_FAILED, f"by its `{field}` the work has failed; `succeeded` can judge that"), answer)
+    why = f"the answer's `{field}` says that the work has failed; if it does not mean that, give `succeeded`"
+    return Failure(error(Code.STEP_FAILED, why), answer)
 
 
 def _without_succeeded(answer: Success) -> Outcome:
