@@ -17,12 +17,12 @@ spec:
         email: {from: $.input.email}
         password: {from: $.steps.login.output.data.password}
         must_change_password: {value: false}
-        login_name: {from: $.saga.trace_id}     # the mark, in a field that only an administrator can set
+        login_name: {from: $.step.mark}     # in a field that only an administrator can set
       http: {connection: gitea, path: /admin/users}
       rejected: {cel: "result.status == 422 && result.text.contains('user already exists')", message: the name is taken}
       verify:
         http: {connection: gitea, method: GET, path: "/users/{username}"}
-        rejected: {cel: "result.data.login_name != saga.trace_id", message: the user is someone else's}
+        rejected: {cel: "result.data.login_name != step.mark", message: the user is someone else's}
         happened: {cel: "true"}
       compensation:
         http: {connection: gitea, method: DELETE, path: "/admin/users/{username}", success_codes: [204, 404]}
@@ -35,11 +35,11 @@ spec:
       compensation:
         http: {connection: gitea, method: DELETE, path: "/repos/{owner}/{name}", success_codes: [204, 404]}
     - id: mount
-      with: {tenant: {from: $.input.tenant}, type: {value: kv}, description: {from: $.saga.trace_id}}
+      with: {tenant: {from: $.input.tenant}, type: {value: kv}, description: {from: $.step.mark}}
       http: {connection: vault, path: "/sys/mounts/tenants/{tenant}"}
       verify:
         http: {connection: vault, method: GET, path: "/sys/mounts/tenants/{tenant}", reject_codes: [400]}
-        rejected: {cel: "result.data.data.description != saga.trace_id", message: the mount is someone else's}
+        rejected: {cel: "result.data.data.description != step.mark", message: the mount is someone else's}
         happened: {cel: "true"}
       compensation:
         http: {connection: vault, method: DELETE, path: "/sys/mounts/tenants/{tenant}"}

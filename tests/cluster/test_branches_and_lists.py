@@ -1,13 +1,16 @@
 """`parallel` and `for_each` on a real cluster, judged by the ledger."""
 
 import os
+from itertools import count
+from urllib.parse import parse_qs
 
 import pytest
+import yaml
 
 from saga_operator.kube.api import REVISIONS, RUNS
 from saga_operator.kube.client import path
 from tests.support.families import effects
-from tests.support.lab import BRIEF, eventually
+from tests.support.lab import BRIEF, ROOT, eventually
 
 # The item, of 10,000, at which a list is stopped.
 STOPS_AT = int(os.environ.get("SAGA_TEST_STOP_AT", "20"))
@@ -96,3 +99,30 @@ def test_a_list_s_plan_is_kept_for_as_long_as_its_run(new_lab):
     eventually(lambda: len(lab.list(REVISIONS)) == 3)
     lab.act(runs[1], "undo")
     assert lab.until(runs[1], phase="COMPENSATED") and items_of(lab, runs[1], "undo") == {1}
+
+
+@pytest.mark.parametrize("made", [True, False])
+def test_the_manuals_mark_tells_each_item_and_iteration_from_the_others_when_an_answer_is_lost(lab, made):
+    things, ids = {}, count(1)
+
+    def serve(call):
+        if call.method == "GET":
+            return 200, {"data": [{"id": id} for id, mark in things.items() if call.name.endswith(f"={mark}")]}
+        if call.method == "DELETE":
+            return (200, {}) if things.pop(int(call.name.rpartition("/")[2]), None) else (404, {})
+        if (id := next(ids)) < 4 or made:
+            (things[id],) = parse_qs(call.body.decode())["metadata[run]"]
+        return (200, {"id": id}) if id < 4 else None
+
+    recipe = (ROOT / "docs/other-apis.md").read_text().partition("```yaml\n- id: customer")[2].partition("```")[0]
+    steps = yaml.safe_load("- id: customer" + recipe.replace("connection: billing", "service: ledger"))
+    steps[0]["http"]["timeout"] = BRIEF
+    twice = {"id": "twice", "kind": "loop", "steps": steps, "max_iterations": 2, "until": {"cel": "iteration == 1"}}
+    lab.ledger.answer(None, serve)
+    run = lab.start(lab.saga(each(lab, steps=[twice], parallelism=1)), {"items": ["a", "b"]})
+    assert lab.end(run)["phase"] == ("COMPLETED" if made else "COMPENSATED")
+    if made:
+        assert len(set(things.values())) == 4
+        lab.act(run, "undo")
+        lab.until(run, phase="COMPENSATED")
+    assert things == {}

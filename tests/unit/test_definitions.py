@@ -58,8 +58,8 @@ STEPS = [
     ([job() | {"with": {"a-b": {}, "A_B": {}}}], ".with: two names differ only in case"),
     ([bound(value=1, cel="1")], ".with.x: give one of from, value, cel, template or secret"),
     ([bound(value=1, default=2)], ".with.x: default and optional go with from"),
-    ([reading("$.inptu.x")], ".with.x.from: there is no inptu here, only input, run, saga, steps"),
-    ([reading("$.step.output")], ".with.x.from: there is no step here"),
+    ([reading("$.inptu.x")], ".with.x.from: there is no inptu here, only input, run, saga, step, steps"),
+    ([reading("$.step.output")], ".with.x.from: step has only id, iteration, mark"),
     ([reading("$.steps.a.output.data")], ".with.x.from: no step a has run by then"),
     ([reason("plan"), reading("$.steps.plna")], ".with.x.from: no step plna has run by then; did you mean plan?"),
     ([reason("z"), reading("$.steps.z.output.id")], ".with.x.from: a step's output is under .output.data"),
@@ -201,3 +201,32 @@ def test_verdicts_that_are_kept_across_changes_are_those_of_a_new_catalog():
             kept += ours is earlier.verdict(wanted) and bool(ours.depth)
         earlier = catalog
     assert kept
+
+
+def searching(mark="$.saga.trace_id", path="/things?mark={mark}", method="GET", **verify):
+    verify |= {"http": {"service": "s", "method": method, "path": path}, "happened": {"cel": "size(output) > 0"}}
+    return commit(verify=verify, **{"with": {"mark": {"from": mark}, "name": {"from": "$.item"}}})
+
+
+def listed(*steps):
+    return {"id": "each", "kind": "for_each", "items": {"from": "$.input.items"}, "steps": list(steps)}
+
+
+@pytest.mark.parametrize(
+    ("step", "shared_by"),
+    [
+        (searching(), "item of each"),
+        (searching("$.run.name", rejected={"cel": "false", "message": "no $[[ item ]]"}), "item of each"),
+        ({"id": "both", "kind": "parallel", "branches": {"x": [searching("$.saga.id")]}}, "item of each"),
+        (loop(searching(path="/{name}?mark={mark}")), "iteration of loop"),
+        (loop(searching("$.step.mark")), None),
+        (searching(path="/{name}?mark={mark}"), None),
+        (searching(rejected={"cel": "result.data.name != step.input.name"}), None),
+        (searching(path="/by-the-command-id"), None),
+        (searching(method="POST"), None),
+    ],
+)
+def test_a_verify_that_would_find_the_work_of_another_item_or_iteration_is_refused(step, shared_by):
+    found = problems(saga(listed(step)))
+    assert len(found) == bool(shared_by)
+    assert all(".verify: asks by " in one and f"the same for every {shared_by}," in one for one in found)

@@ -1,6 +1,6 @@
 """Works out what a command carries."""
 
-from saga_operator.api import values
+from saga_operator.api import names, values
 from saga_operator.api.bindings import Binding
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.commands import Direction
@@ -21,7 +21,7 @@ from saga_operator.plan.model import PlanStep
 def admit_input(this: Pass, step: PlanStep, record: StepRecord) -> None:
     """Check a step's input before anything is sent."""
     with sealed.discreetly(step):
-        given = bindings.resolve_all("with", step.inputs, surroundings(this, step, record))
+        given = bindings.resolve_all("with", step.inputs, _at_step(this, step, record))
         if problem := misfit(step.input_schema, given, "with"):
             raise SagaError(Code.INPUT_INVALID, "with: " * bool(step.discreet) + problem)
     # Paths give the same answer every time, but CEL walks a map in an order that differs between processes.
@@ -58,6 +58,14 @@ def surroundings(this: Pass, step: PlanStep, record: StepRecord) -> Object:
     return context
 
 
+def _at_step(this: Pass, step: PlanStep, record: StepRecord) -> Object:
+    context, state = surroundings(this, step, record), this.state
+    # A person can find it by the trace ID, which all items share. The command ID they do not.
+    own = names.command_id(state.saga_id, state.trace_id, record.id, record.iteration, "forward")
+    mark = f"{context['saga']['trace_id']}-{own[:12]}"
+    return context | {"step": {"id": record.id, "iteration": record.iteration, "mark": mark}}
+
+
 def _step_input(this: Pass, declared: PlanStep, record: StepRecord, context: Object) -> Object:
     step, known, careful = this.plan.by_id[record.id], record.computed or {}, declared.discreet
     # A mended version may name another Secret.
@@ -87,9 +95,8 @@ def declaring(this: Pass, record: StepRecord, direction: Direction) -> PlanStep:
 
 def context_for(this: Pass, record: StepRecord, direction: Direction) -> Object:
     step = declaring(this, record, direction)
-    careful, context = bool(step.discreet), surroundings(this, step, record)
-    given = _step_input(this, step, record, context)
-    context["step"] = {"id": record.id, "input": given, "iteration": record.iteration}
+    careful, context = bool(step.discreet), _at_step(this, step, record)
+    context["step"] = context["step"] | {"input": _step_input(this, step, record, context)}
     if direction != "forward":
         output = sealed.opened(this, record) if careful else record.output
         # The `{}` that stands for a reply in text would name nothing to undo.

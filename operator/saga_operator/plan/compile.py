@@ -28,7 +28,7 @@ from saga_operator.api.steps import (
 from saga_operator.executors.rules import rules_of
 from saga_operator.expressions.problems import Problem
 from saga_operator.expressions.scope import CONTEXT, EnoughError, Scope
-from saga_operator.plan import schedules, sensitive
+from saga_operator.plan import marks, schedules, sensitive
 from saga_operator.plan.fans import outer_reads
 from saga_operator.plan.model import ITEM, Fan, Plan, PlanStep
 from saga_operator.plan.notify import plan_notify, step_id
@@ -98,6 +98,7 @@ def compile_saga(
         sealed_input=list(sealed_input) or None,
     )
     if not scope.problems:
+        scope.problems.extend(marks.problems(plan))
         scope.problems.extend(sensitive.mark(plan))
         scope.problems.extend(_leaks_in_children(plan, references))
     if not scope.problems and values.size(plan.frozen) > limits.PLAN:

@@ -8,6 +8,7 @@ from saga_operator.api.commands import Direction
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions.bindings import reads
+from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Where
 from saga_operator.plan.model import Plan, PlanStep
 
@@ -87,6 +88,16 @@ def of_step(where: Where, step: PlanStep) -> Iterator[tuple[Where, Binding]]:
 def unsent(task: Task) -> Iterator[tuple[str, str]]:
     """Each name in `with` that neither its executor nor an expression uses, and why the executor does not."""
     return ((name, why) for name, why in rules_of(task).unsent() if not _reads_input(task, name))
+
+
+def asked_by_verify(step: PlanStep) -> Iterator[Keys]:
+    """All that its question and its judging read, also by way of the step's `with`."""
+    assert step.verify
+    verify = step.verify.model_copy(update={"bindings": step.inputs | step.verify.bindings})
+    idle = {("with", name) for name, _ in unsent(verify)}
+    for where, binding in _of_task((), verify):
+        if where not in idle and where[-1] != "message":
+            yield from reads(binding)
 
 
 def _reads_input(task: Task, name: str) -> bool:

@@ -15,7 +15,9 @@ from saga_operator.expressions.scope import Scope
 from saga_operator.plan import reads
 from saga_operator.plan.model import PlanStep
 
-_STEP = ("id", "iteration", "input")
+# What a step's own `with` sees of it, and what all else does.
+_KNOWN = ("id", "iteration", "mark")
+_STEP = (*_KNOWN, "input")
 
 
 def check_commands(written: Body, step: PlanStep, scope: Scope) -> None:
@@ -72,7 +74,7 @@ def _kept(step: PlanStep, scope: Scope) -> None:
 
 
 def _inputs(given: Bindings, scope: Scope) -> None:
-    scope.at("with").bindings(given)
+    scope.having("step", *_KNOWN).at("with").bindings(given)
     for name in given:
         if not re.fullmatch(r"[A-Za-z_][-A-Za-z0-9_]{0,62}", name):
             scope.at("with", name).refuse("a name is up to 63 letters, digits, _ and -")

@@ -34,7 +34,8 @@ TRIED = 2
 Variant = tuple[str, str]
 # No real secret is read, so an error may say what is wrong.
 _NO_SECRETS: Object = dict.fromkeys(("secrets", "discreet", "sensitive", "sealed_input"))
-_ALWAYS_KNOWN: set[Keys] = {("saga",), ("iteration",), ("step", "id"), ("step", "iteration"), ("run", "namespace")}
+_ALWAYS_KNOWN: set[Keys] = {("saga",), ("iteration",), ("run", "namespace")}
+_ALWAYS_KNOWN |= {("step", name) for name in ("id", "iteration", "mark")}
 
 
 @dataclass

@@ -92,7 +92,7 @@ class Suite:
         if result.outcome == "failed" and result.step:
             raise StopError(f"{result.step} must be mended first")
         if result.outcome == "error":
-            raise StopError("the last case has shown nothing")
+            raise StopError("the error above must be mended first")
         return result.step
 
     async def _case(self, name: str | None, fault: Fault, passed: list[str] | None) -> tuple[Result, Subject | None]:
