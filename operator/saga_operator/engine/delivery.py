@@ -218,7 +218,7 @@ class Delivery:
                 return self._noted(command, attempt, stopping)
             # Nothing of it can be in flight, so this operator takes up the wait.
             case Vanished() if _only_waits(command):
-                self._this.commands.append(self._send(command.attempt, command.attempts))
+                self._go_on(command, stopping)
             case Vanished():
                 self._vanished(command, attempt)
             case _:
@@ -242,9 +242,15 @@ class Delivery:
             command.spent -= 1
             self._ended_silently(NotStarted(attempt.name, STOPPED, "it was given up before a write"))
         else:
-            this.commands.append(self._send(attempt.name, command.attempts))
+            self._go_on(command, stopping)
             self._say_where(command, attempt)
         return None
+
+    def _go_on(self, command: UnderWay, stopping: bool) -> None:
+        self._this.commands.append(self._send(command.attempt, command.attempts))
+        # It can be stopped only once it runs, and a wait that has no news brings no pass.
+        if stopping:
+            self._this.look_again()
 
     def _taken_on(self, command: UnderWay, first: Answered) -> Failure | None:
         """The first answer of a command that polls, unless that is a rejection."""

@@ -67,6 +67,12 @@ def test_a_wait_is_taken_up_without_a_write():
     assert not run.once(attempt=Running(run.attempt)).changed
 
 
+def test_a_wait_that_begins_as_its_step_is_stopped_is_looked_at_again_without_news():
+    for run, soon in ((Run(PATCH), False), (Run(PATCH).do("cancel"), True)):
+        for attempt in (Noted(run.attempt, note=WRITTEN), Vanished(run.attempt)):
+            assert (run.once(attempt=attempt).wake == run.now) == soon
+
+
 def test_a_step_that_is_stopped_goes_no_further_than_its_note():
     run = Run(PATCH).do("cancel").note(SNAPSHOT)
     assert (run.state.phase, len(run.sends)) == ("COMPENSATED", 1)
