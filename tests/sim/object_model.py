@@ -192,11 +192,11 @@ class ObjectModel:
         return next((one.replaced[path] for one in reversed(self._history[name]) if path in one.replaced), None)
 
     def _taken_for_its_own(self, work, name, path, restored):
-        """A removal does not show who made it. If the end of the step's own was not seen, another's counts for it."""
+        """A removal or a key does not show who made it. If the step's write was never seen to end, another's counts."""
         wanted, versions = work.wanted().get(name, {}), self._since(name, work.began["forward"])[1:]
-        meant = wanted.get((), True) is None or wanted.get(path, True) is None
-        removed = any(one.replaced.get(path) == restored for one in versions)
-        return (restored, None) if meant and removed and "lands_by" in work.record["forward"] else (False, False)
+        meant = None if wanted.get((), True) is None else wanted.get(path, False)
+        happened = any(path in one.replaced and one.replaced[path] == restored for one in versions)
+        return (restored, meant) if happened and "lands_by" in work.record["forward"] else (False, False)
 
     def _may_hold_data(self, work, name, surely):
         line, call = self._model.line(work.run), work.call("forward")

@@ -85,7 +85,10 @@ class Execution:
         return "error" if self._fate == "dies after" else answer
 
     def _finish(self):
+        # The first answer may still be on its way.
+        first = self.output
         done = not self._steps.trouble.strikes("work fails later") and self._effect() == "yes"
+        self.output = first
         self._steps.work[self._command] = "ready" if done else "failed"
 
     def _under_a_name(self):
