@@ -176,8 +176,8 @@ class Author:
         verify = {"http": {"service": "s", "path": "/things", "method": "GET"}, "happened": {"cel": "true"}}
         return self._call(replies=False) | {
             "description": MARKED,
-            "with": {"name": name, "mark": {"from": "$.saga.trace_id"}},
-            "verify": verify | {"timeout": self._timeout, "rejected": {"cel": "result.data.mark != saga.trace_id"}},
+            "with": {"name": name, "mark": {"from": "$.step.mark"}},
+            "verify": verify | {"timeout": self._timeout, "rejected": {"cel": "result.data.mark != step.mark"}},
             "compensation": self._call(replies=False) | {"with": {"id": name}},
         }
 

@@ -96,7 +96,8 @@ class Execution:
         model, run, place = self._steps.model, self._run, self._place
         there = run.effects[place] or run.taken[place]
         if self._direction == "verify":
-            self.output = {"mark": run.whole.status["trace_id"] if run.effects[place] else "another"} if there else {}
+            mark = self._steps.marks[run.name, place] if run.effects[place] else "another"
+            self.output = {"mark": mark} if there else {}
             return "yes" if there else "no"
         if self._direction == "undo":
             # With either, a person says that it is this run's.
@@ -185,6 +186,8 @@ class Steps:
         self.receivers, self._passwords = Receivers(model, trouble), Passwords(model, server)
         # By command ID, how the work stands that a service has taken on.
         self.work = {}
+        # By run and place, the mark that a step was sent.
+        self.marks = {}
         self.replies = Topic(trouble)
         server.watchers.append(self._notice)
 
@@ -213,6 +216,7 @@ class Steps:
         run, direction = self.model.runs[labels[names.RUN_UID]], labels[names.DIRECTION]
         place = labels[names.STEP], int(labels[names.ITERATION])
         self.model.begins(run, place, direction, job["metadata"]["name"], container=True)
+        self.marks[run.name, place] = env.get("SAGA_IN_MARK")
         if "SAGA_IN_PASSWORD" in env:
             self._passwords.receive(run, env["SAGA_IN_SOURCE"], env["SAGA_IN_PASSWORD"])
         sent = env["SAGA_COMMAND_ID"], env.get("SAGA_FORWARD_COMMAND_ID"), env.get("SAGA_IN_ID")
@@ -235,6 +239,8 @@ class Steps:
     def begins(self, request):
         send, run = request.send, self.model.runs[request.run.uid]
         self.model.begins(run, place := (send.step, send.iteration), send.direction, send.name, container=False)
+        if send.direction == "forward":
+            self.marks[run.name, place] = send.payload.input.get("mark")
         return run, place
 
     def published(self, request, message):
