@@ -232,9 +232,6 @@ class Runs(Table[RunSummary]):
             told = [child.key.name for child in self.children[entry.uid]]
             # Resting ones too, which have to take their finalizer again.
             told += now.rows if now and now.has_finalizer else ()
-            # Or which are taking it just now, and would never hear that they need not.
-            for name in entry.summary.rows:
-                self._queue.add_if_busy(self.key(entry.key.namespace, name))
             if entry.summary.filed_row:
                 self._wake_items(entry, now)
                 told = list(entry.summary.rows)
