@@ -172,8 +172,8 @@ class ObjectModel:
             if work in writers:
                 del writers[writers.index(work) :]
             elif now is None and self._last_replaced(name, path) == restored:
-                # It has taken another's removal back, so the writer before that shows again.
-                writers.pop()
+                # It has taken another's removal back, so the writer before that shows again. An undo left none.
+                del writers[-1:]
             else:
                 writers.append(None)
 
