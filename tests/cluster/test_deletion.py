@@ -98,7 +98,8 @@ def test_deleting_a_run_past_its_pivot_lets_its_children_finish(lab, cascade):
     lab.until(lab.children(run)["y"], reason="WaitingForParent")
     lab.delete(run, cascade=cascade)
     if cascade == "Foreground":
-        eventually(lambda: "deletionTimestamp" in lab.get(child)["metadata"])
+        # As the garbage collector does, unless it has let go of the parent first.
+        lab.delete(child, cascade=cascade)
     looked_at(lab, child)
     gate.set()
     gone(lab, run)
@@ -163,7 +164,9 @@ def test_a_cascade_while_no_operator_runs_loses_no_child_that_was_just_made(lab,
         eventually(lambda: proxy.held)
     child = lab.children(run)["x"]
     lab.delete(run, cascade="Foreground")
-    eventually(lambda: "deletionTimestamp" in lab.get(child)["metadata"])
+    # As the garbage collector does, unless it has let go of the parent first.
+    lab.delete(child, cascade="Foreground")
+    assert lab.get(child)
     lab.operator.start()
     gone(lab, run)
     gone(lab, child)

@@ -247,7 +247,7 @@ def test_an_operator_killed_after_the_third_of_eight_children_makes_exactly_eigh
         run = lab.start(lab.saga(spawn(child_saga(lab)), join()), items("abcdefgh"))
         eventually(lambda: proxy.held and len(lab.children(run)) == 3)
     early = {name: lab.get(name)["metadata"] for name in lab.children(run).values()}
-    assert effects(lab, run) == [] and not any(meta.get("finalizers") for meta in early.values())
+    assert effects(lab, run) == [] and not any(lab.status(name).get("phase") for name in early)
     lab.operator.start()
     assert lab.end(run)["children"] == "8/8 completed"
     assert sorted(lab.children(run)) == list("abcdefgh")
