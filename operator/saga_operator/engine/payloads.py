@@ -1,6 +1,6 @@
 """Works out what a command carries."""
 
-from saga_operator.api import names, values
+from saga_operator.api import values
 from saga_operator.api.bindings import Binding
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.commands import Direction
@@ -59,9 +59,9 @@ def surroundings(this: Pass, step: PlanStep, record: StepRecord) -> Object:
 
 
 def _at_step(this: Pass, step: PlanStep, record: StepRecord) -> Object:
-    context, state = surroundings(this, step, record), this.state
+    context = surroundings(this, step, record)
     # A person can find it by the trace ID, which all items share. The command ID they do not.
-    own = names.command_id(state.saga_id, state.trace_id, record.id, record.iteration, "forward")
+    own = this.command(record, "forward", 0).id
     mark = f"{context['saga']['trace_id']}-{own[:12]}"
     return context | {"step": {"id": record.id, "iteration": record.iteration, "mark": mark}}
 
