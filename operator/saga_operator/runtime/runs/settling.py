@@ -32,10 +32,10 @@ class Settling:
             await leases.release(store, run, state.lock, last_chance=not stays)
         if stays:
             # Or a cascading delete would take this child before its root has undone it.
-            if not (current.has_finalizer or run.deleting):
-                # While it rests it is not told if its parent lets go again, so it looks once more after this write.
-                store.queue.add(current.key)
             if not run.deleting:
+                if not current.has_finalizer:
+                    # While it rests it is not told if its parent lets go again, so it looks once more after this.
+                    store.queue.add(current.key)
                 await self._set_finalizers(current, True, self._is_owed(current))
             return
         finalizers = our_finalizers(current.obj)
