@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.support.lab import CHART, ROOT, sh
+from tests.support.scripts import program
 
 HACK = ROOT / "hack"
 LINUX_ONLY = HACK / "cluster/native.sh"
@@ -76,9 +77,11 @@ def test_make_test_on_a_mac_says_at_once_what_can_be_run(machine):
 
 def test_with_docker_the_tests_need_no_root(machine, tmp_path, monkeypatch):
     machine.add("uname", "echo Linux")
-    for name in ("promtool", "zsh", "fish", "kustomize"):
+    installed = "promtool nats-server zsh fish kustomize gitea vault chromium postgres initdb psql pg_dump pg_isready"
+    for name in installed.split():
         machine.add(name, "")
-    for name in ("nsenter", "sudo", "apt-get", "dpkg-query"):
+    program(machine.tools / "share/axe.min.js", "")
+    for name in ("nsenter", "sudo", "apt-get", "dpkg-query", "micromamba", "npm"):
         machine.add(name, "exit 99")
     # A socket's path must be short.
     monkeypatch.chdir(tmp_path)
