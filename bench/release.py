@@ -9,6 +9,7 @@ import yaml
 
 from bench.stage import timed
 from saga_operator.kube.api import ACTIONS, NAMESPACES, PODS
+from saga_operator.sources.actions import caller
 from tests.support.examples import EXAMPLES
 from tests.support.lab import IMAGE, SAGA, sh, unique
 
@@ -41,6 +42,8 @@ async def measure(stage, report):
     # Helm runs no smoke test either.
     saga = await stage.saga([one for one in spec.pop("steps") if "kubernetes" in one], **spec)
 
+    user = await caller(stage.client)
+
     async def settle():
         for namespace in (ours, helms):
             while len(await stage.client.list(PODS, namespace, metadata_only=True)) > 2:
@@ -63,7 +66,7 @@ async def measure(stage, report):
             return await timed(asyncio.gather(stage.start(saga, version, given(version)), completed(version)))
 
     async def undo(run):
-        action = {"run": run, "action": "undo", "by": stage.lab.admin.user}
+        action = {"run": run, "action": "undo", "by": user}
         async with stage.completions("COMPENSATED") as undone:
             return await timed(asyncio.gather(stage.create(ACTIONS, run, spec=action), undone(run)))
 
