@@ -185,7 +185,9 @@ async def test_lists_select_by_label_and_field(c):
 def test_each_cascade_treats_a_child_its_own_way(on, policy):
     async def test(c):
         parent = await make(c, finalizers=[names.FINALIZER])
-        await make(c, "child", ownerReferences=[owner_reference(RUNS, "a", parent["metadata"]["uid"])])
+        # Or the garbage collector may let go of the parent first, and then spare the child.
+        owner = owner_reference(RUNS, "a", parent["metadata"]["uid"]) | {"blockOwnerDeletion": True}
+        await make(c, "child", ownerReferences=[owner])
         await c.cascade(RUNS, parent, policy)
         await becomes(c, RUNS, "a", lambda run: run["metadata"]["finalizers"] == [names.FINALIZER])
         if policy == "Foreground":

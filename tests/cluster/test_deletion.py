@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 
-from saga_operator.api.names import lock_name
+from saga_operator.api.names import RUN_UID, lock_name
 from saga_operator.kube.api import EVENTS, JOBS, LEASES, PODS, REVISIONS, RUNS, SAGAS
 from saga_operator.kube.client import path
 from tests.support.lab import eventually, unique
@@ -111,7 +111,10 @@ def test_a_pivot_job_that_foreground_deletion_kills_is_tried_again(lab):
     pivot = {"id": "pivot", "pivot": True, **lab.job(script), "retry": {"backoff": "100ms"}}
     run = lab.start(lab.saga(lab.http_step("a"), pivot, final_step(lab, "b")))
     called(lab, "pivot", run)
+    (job,) = lab.list(JOBS, f"{RUN_UID}={lab.get(run)['metadata']['uid']}")
     lab.delete(run, cascade="Foreground")
+    # As the garbage collector does, unless it has let go of the run first.
+    lab.delete(job["metadata"]["name"], JOBS, cascade="Foreground")
     gone(lab, run)
     assert lab.ledger.effects(run) == ["a", "pivot", "pivot", "b"]
 
