@@ -149,3 +149,26 @@ async def test_no_namespace_waits_for_the_history_of_others(rig):
     rig.start(namespaces=("a", "b", "c", "d", "shop"))
     await asyncio.sleep(5)
     assert rig.status("new")["phase"] == "COMPLETED"
+
+
+@story
+async def test_an_item_drops_the_finalizer_that_it_took_just_as_its_list_let_go(rig):
+    step = {"id": "work", "http": {"service": "s"}, "compensation": {"http": {"service": "s"}}}
+    rig.saga("many", {"id": "each", "kind": "for_each", "items": {"value": ["a"]}, "steps": [step]})
+    rig.run("many", "many")
+    rig.start()
+    await asyncio.sleep(10)
+    parts = {run["spec"].get("parent", {}).get("part"): run for run in rig.server.list(RUNS)}
+    patch, taking = rig.patch, asyncio.Event()
+
+    async def crossing(kind, current, changes):
+        if current["metadata"]["name"] == parts["item"]["metadata"]["name"]:
+            taking.set()
+            await asyncio.sleep(5)
+        await taking.wait()
+        return await patch(kind, current, changes)
+
+    rig.patch = crossing
+    rig.server.patch(RUNS, parts["list"], {"metadata": {"finalizers": [names.FINALIZER]}})
+    await asyncio.sleep(30)
+    assert taking.is_set() and [run["metadata"]["finalizers"] for run in rig.server.list(RUNS)] == [[], [], []]
