@@ -30,8 +30,6 @@ class Schedules:
         # Told the namespace and the saga of each skip that this process has recorded.
         self.listeners: list[Callable[[str, str, Skip], None]] = []
         self._store = store
-        # By namespace, the sagas whose schedule was on at their last pass.
-        self._on: dict[str, set[str]] = {}
         # By namespace and saga, what it was last woken for.
         self._woken: dict[str, dict[str, object]] = {}
         store.runs.listeners.append(self._run_changed)
@@ -42,7 +40,7 @@ class Schedules:
         now = {saga: self._as_defined(catalog, saga) for saga in catalog.scheduled}
         if now:
             self._woken[namespace] = now
-        for saga in sorted({*now, *before, *self._on.pop(namespace, ())}):
+        for saga in sorted({*now, *before}):
             if saga not in now or now[saga] != before.get(saga):
                 self._store.queue.add(schedules.key_for(namespace, saga))
 
@@ -62,7 +60,8 @@ class Schedules:
     async def reconcile(self, key: Key) -> None:
         store = self._store
         if key.name in store.catalog(key.namespace).scheduled:
-            self._on.setdefault(key.namespace, set()).add(key.name)
+            # It has to be woken when its schedule goes, even if it was never woken for having one.
+            self._woken.setdefault(key.namespace, {}).setdefault(key.name, None)
         lease = await schedules.read(store, key)
         before = schedules.record_in(lease)
         if before is None and key.name not in store.catalog(key.namespace).scheduled:
