@@ -7,6 +7,8 @@ import pytest
 
 from saga_operator.api import names
 from saga_operator.kube.api import ACCOUNTS, ACTIONS, CONFIG_MAPS, JOBS, SAGAS, SECRETS
+from saga_operator.view.wording import RESENT
+from tests.support.examples import saga
 from tests.support.lab import BRIEF, eventually, unique
 from tests.support.things import Things, create, refused
 
@@ -188,6 +190,17 @@ def test_a_request_with_one_attempt_and_a_verify_makes_one_thing_although_the_op
     lab.operator.start()
     assert (lab.end(run)["phase"], things.live) == ("COMPENSATED", set())
     assert lab.ledger.effects(run) == ["things", "found", "no", "things/17"]
+
+
+def test_an_end_does_not_vouch_for_a_create_that_was_sent_again(lab):
+    things = Things(lab.ledger)
+    things.lost = 1
+    run = lab.start(lab.saga(create(patience=BRIEF) | {"retry": {"backoff": "100ms"}}, refused(lab)))
+    status = lab.end(run)
+    assert (status["phase"], things.live) == ("COMPENSATED", {"17"})
+    assert status["message"].endswith(f"(create: {RESENT})")
+    for verb in ("status", "wait"):
+        assert RESENT in " ".join(saga(lab, verb, run, check=False).stdout.split())
 
 
 def pivots_in_flight(lab):

@@ -8,12 +8,17 @@ class Things:
         self.live = set()
         # What a create is answered, after the thing is made.
         self.status = 201
+        # How many of the next creates are answered 504 instead.
+        self.lost = 0
         self._ids = ids or map(str, count(17))
         ledger.answer(None, self._serve)
 
     def _serve(self, call):
         if call.name == "things" and call.method == "POST":
             self.live.add(made := next(self._ids))
+            if self.lost:
+                self.lost -= 1
+                return 504, {}
             return self.status, {"id": made} if self.status < 300 else {}
         if call.method == "DELETE":
             self.live.discard(call.name.rpartition("/")[2])

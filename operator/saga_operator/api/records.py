@@ -134,6 +134,8 @@ class StepRecord(Model):
     """What the compensation's `output` kept."""
     text_reply: bool = False
     """The output is `{}` because the answer was not JSON. To the step's compensation that is no output."""
+    resent: bool = False
+    """Its `POST` or `PATCH`, or one of its children's, was sent again after an attempt that may have had effect."""
     error: Error | None = None
     """Why it did not succeed."""
     note: str | None = None

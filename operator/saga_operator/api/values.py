@@ -10,6 +10,8 @@ from saga_operator.api import limits
 
 Json = Any
 Object = dict[str, Any]
+# The way to a place in a value.
+Keys = tuple[str | int, ...]
 
 # Stands where a reply repeated a Secret's value.
 MASK = "[secret]"

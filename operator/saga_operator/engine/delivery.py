@@ -68,7 +68,7 @@ def _failed(attempt: Unanswered) -> Error:
     return error(Code.STEP_FAILED, f"{attempt.reason}: {attempt.message}")
 
 
-def _only_waits(command: UnderWay) -> bool:
+def _only_waits(command: Command) -> bool:
     return command.memo is not None and command.memo.written
 
 
@@ -157,6 +157,8 @@ class Delivery:
         this.opened = self._send(name, command.attempts + 1)
         this.commands.append(this.opened)
         echoes.remember(this, record, self._direction)
+        if command.uncertain and self._direction == "forward" and not _only_waits(command):
+            record.resent |= self._rules.may_double and self._makes_a_change()
         command.attempts += 1
         command.spent += 1
         self._command = command.under_way(self._rules.under_way, name)
@@ -348,6 +350,8 @@ class Delivery:
         of_change = self._makes_a_change() and self._task.http is not None and answer.code < 300
         result = replace(_result(answer, verdict), polled=answer.polled, absent=verdict.absent, of_change=of_change)
         command.name_taken = verdict.exists and command.uncertain
+        # Such a service makes no second one.
+        self._record.resent &= not (command.name_taken and self._direction == "forward")
         if self._rules.until:
             result = polls.last(self._this, self._record, self._direction, command, result, polled=answer.polled)
         if verdict.meaning != Meaning.SUCCESS and not self._task.reply:

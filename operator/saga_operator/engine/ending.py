@@ -6,7 +6,7 @@ from saga_operator.engine import backward
 from saga_operator.engine.passes import Pass
 from saga_operator.view import effects, undo_order
 from saga_operator.view.children import all_links, unsettled
-from saga_operator.view.wording import awaited
+from saga_operator.view.wording import awaited, resent
 
 
 def judge(this: Pass) -> None:
@@ -39,7 +39,7 @@ def _verdict(this: Pass) -> tuple[str, str]:
     for link in all_links(state):
         if link.incomplete:
             return "ChildIncomplete", f"a child completed but is not Ready; {_why(this, link)}"
-    return ("OutputIncomplete", state.output_error) if state.output_error else (READY, "")
+    return ("OutputIncomplete", state.output_error) if state.output_error else (READY, resent(state))
 
 
 def _why(this: Pass, link: Link) -> str:

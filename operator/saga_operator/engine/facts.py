@@ -98,6 +98,7 @@ class Child:
     # Why it is COMPLETED but not Ready.
     shortfall: str = ""
     effects: tuple[Fate, ...] | None = None
+    resent: bool = False
     follows: tuple[str, ...] | None = None
     # It and its descendants that wait for a person. Its own name is left empty.
     waiting: tuple[Waiting, ...] = ()

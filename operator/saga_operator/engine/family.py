@@ -89,6 +89,7 @@ def as_child(uid: str, state: RunStatus, *, is_part: bool = False) -> Child:
         unsettled=not state.settled,
         shortfall=f"{state.reason}: {state.message}" if state.phase == Phase.COMPLETED and not state.ready else "",
         effects=tuple(fate for fate in FATES if getattr(effects, fate)) if effects else None,
+        resent=any(record.resent for record in state.steps),
         follows=None if state.follows is None else tuple(state.follows),
         waiting=waiting.for_parent(state),
         cause=cause,

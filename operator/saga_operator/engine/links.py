@@ -43,7 +43,7 @@ def lose(link: Link) -> None:
 
 def listen(this: Pass) -> None:
     """Copy each child's end into its row."""
-    for link in all_links(this.state):
+    for record, link in ((step, link) for step in this.state.steps for link in step.children):
         if link.uid is None or link.lost or link.name not in this.facts.children:
             continue
         child = this.facts.children[link.name]
@@ -53,6 +53,7 @@ def listen(this: Pass) -> None:
         # Once settled, the other two ends hold until the parent asks again, so an older view must not take them back.
         elif child.echo == link.seq and (link.phase in (None, Phase.FAILED) or link.unsettled):
             _copy(link, child)
+            record.resent |= child.resent
 
 
 def _copy(link: Link, child: Child) -> None:

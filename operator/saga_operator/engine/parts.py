@@ -8,12 +8,11 @@ from saga_operator.api import limits, names, values
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.records import Link, StepRecord
 from saga_operator.api.runs import Parent
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.engine import echoes, outcomes, payloads, sealed
 from saga_operator.engine.commands import CreateChild
 from saga_operator.engine.passes import Pass
 from saga_operator.expressions import bindings
-from saga_operator.expressions.paths import Keys
 from saga_operator.plan.model import PlanStep
 
 

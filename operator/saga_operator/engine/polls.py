@@ -6,7 +6,7 @@ from dataclasses import replace
 from saga_operator.api.codes import SagaError
 from saga_operator.api.commands import Command, Direction, UnderWay
 from saga_operator.api.records import StepRecord
-from saga_operator.api.values import Json
+from saga_operator.api.values import Json, Keys
 from saga_operator.engine import notes, sealed
 from saga_operator.engine.outcomes import Success
 from saga_operator.engine.passes import Pass
@@ -15,7 +15,7 @@ from saga_operator.executors.attempts import Form
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions import bindings
-from saga_operator.expressions.paths import MISSING, Keys, follow
+from saga_operator.expressions.paths import MISSING, follow
 from saga_operator.plan import reads
 from saga_operator.plan.model import PlanStep
 

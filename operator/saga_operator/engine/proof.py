@@ -6,7 +6,7 @@ from dataclasses import replace
 from saga_operator.api import values
 from saga_operator.api.codes import Code
 from saga_operator.api.records import StepRecord
-from saga_operator.api.values import Json
+from saga_operator.api.values import Json, Keys
 from saga_operator.engine import echoes, payloads, sealed
 from saga_operator.engine.outcomes import Failure, Outcome, Success
 from saga_operator.engine.passes import Pass, error
@@ -14,7 +14,7 @@ from saga_operator.executors.attempts import Form
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions import bindings, cel
-from saga_operator.expressions.paths import Keys, follow
+from saga_operator.expressions.paths import follow
 from saga_operator.plan.model import PlanStep
 
 _FINDINGS = {"ok", "success", "found", "exists", "happened", "total", "count", "items", "results", "hits", "data"}

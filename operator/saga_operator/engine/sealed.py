@@ -10,10 +10,10 @@ from saga_operator.api import sealing
 from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.records import StepRecord
 from saga_operator.api.runs import RunStatus
-from saga_operator.api.values import Json, Object, compact
+from saga_operator.api.values import Json, Keys, Object, compact
 from saga_operator.engine.facts import Run
 from saga_operator.engine.passes import Pass
-from saga_operator.expressions.paths import MISSING, Keys, follow
+from saga_operator.expressions.paths import MISSING, follow
 from saga_operator.plan.model import PlanStep
 
 # Among the parts that one run of a saga hands another: the texts that it has to mask.

@@ -15,10 +15,9 @@ from saga_operator.api.codes import Code, SagaError
 from saga_operator.api.commands import Direction, InCluster, InProcess
 from saga_operator.api.connections import ConnectionSpec
 from saga_operator.api.executors import EXECUTORS
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.executors.attempts import Answered
 from saga_operator.executors.tasks import Payload, Task
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Problem, Where
 from saga_operator.expressions.scope import EnoughError, Scope
 
@@ -157,6 +156,11 @@ class Rules(ABC, Generic[Spec]):
     @property
     def deletes(self) -> bool:
         """Whether, as an undo, it removes whatever is at its address."""
+        return False
+
+    @property
+    def may_double(self) -> bool:
+        """Whether a receiver that ignores the command ID would do a repeat as new work."""
         return False
 
     def as_notification(self) -> Spec:

@@ -3,10 +3,10 @@
 from saga_operator.api import limits
 from saga_operator.api.bindings import Binding, Bindings, Guarded
 from saga_operator.api.codes import Code, SagaError
-from saga_operator.api.values import MASK, Json, Object, as_text, clip, compact, size
+from saga_operator.api.values import MASK, Json, Keys, Object, as_text, clip, compact, size
 from saga_operator.expressions import cel, templates
 from saga_operator.expressions.budget import Budget, OverBudgetError
-from saga_operator.expressions.paths import MISSING, Keys, PathError, compile_path, follow
+from saga_operator.expressions.paths import MISSING, PathError, compile_path, follow
 from saga_operator.expressions.schemas import dotted, inexact
 
 # Where a context holds what `secret` bindings give. No expression can name it.

@@ -9,13 +9,13 @@ from cel_expr_python import cel
 
 from saga_operator.api import limits, values
 from saga_operator.api.codes import Code, SagaError
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.expressions import cel_functions, cel_known, cel_rules, cel_text, cel_tree
 from saga_operator.expressions.budget import Budget, OverBudgetError
 from saga_operator.expressions.cel_cost import Estimate
 from saga_operator.expressions.cel_shapes import Shape, weight
 from saga_operator.expressions.cel_syntax import Serialised, TooDeepError
-from saga_operator.expressions.cel_tree import Keys, Node, Place
+from saga_operator.expressions.cel_tree import Names, Node
 from saga_operator.expressions.comparisons import Clash
 
 # Names that are the language's own.
@@ -47,7 +47,7 @@ class Program:
     compiled: Any
     tree: Node
     # Each mention of a variable, with the keys that follow it.
-    reads: tuple[Keys, ...]
+    reads: tuple[Names, ...]
     may_give_optionals: bool
     works_out: bool
 
@@ -105,12 +105,12 @@ def _tree(text: str) -> Node:
 
 
 @lru_cache(maxsize=1024)
-def references(text: str) -> tuple[Keys, ...]:
+def references(text: str) -> tuple[Names, ...]:
     return tuple(keys for keys in cel_tree.references(_tree(text)) if keys[0] not in _BUILT_IN)
 
 
 @lru_cache(maxsize=1024)
-def places(text: str) -> tuple[Place, ...]:
+def places(text: str) -> tuple[Keys, ...]:
     """As `references`, but with fixed indices too. The expression can read no value outside these."""
     return tuple(place for place in cel_tree.places(cel_tree.values_read(_tree(text))) if place[0] not in _BUILT_IN)
 
@@ -148,7 +148,7 @@ def _calls(text: str, function: str) -> bool:
     return any(node.kind == "call" and node.text == function for node in _tree(text).walk())
 
 
-def _only(value: Json, paths: list[Keys]) -> Json:
+def _only(value: Json, paths: list[Names]) -> Json:
     """The parts of `value` that `paths` lead into: the library copies all that it is given."""
     if () in paths or not isinstance(value, dict):
         return value

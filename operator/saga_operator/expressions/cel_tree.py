@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Literal
 
+from saga_operator.api.values import Keys
 from saga_operator.expressions.cel_functions import NAMESPACED
 from saga_operator.expressions.cel_syntax import Expr, operands
 
-Keys = tuple[str, ...]
-Place = tuple[str | int, ...]
+Names = tuple[str, ...]
 SELECTORS = ("_[_]", "_[?_]", "_?._")
 
 
@@ -65,7 +65,7 @@ def of(expr: Expr) -> Node:
     return Node("loop", loop.variable, tuple(map(of, parts)), loop.accumulator)
 
 
-def places(node: Node, local: frozenset[str] = frozenset()) -> Iterator[Place]:
+def places(node: Node, local: frozenset[str] = frozenset()) -> Iterator[Keys]:
     """Each mention of a name that no macro binds, with the fixed keys and indices that follow it."""
     keys: list[str | int] = []
     while node.kind == "call" and node.text in SELECTORS and (given := node.parts[1]).kind == "constant":
@@ -86,7 +86,7 @@ def values_read(node: Node) -> Node:
     return replace(node, parts=parts)
 
 
-def references(node: Node) -> Iterator[Keys]:
+def references(node: Node) -> Iterator[Names]:
     """Each place, up to its first index."""
     for place in places(node):
         yield tuple(map(str, takewhile(lambda key: isinstance(key, str), place)))

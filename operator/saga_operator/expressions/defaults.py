@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from saga_operator.api import values
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.expressions.budget import Budget
-from saga_operator.expressions.schema_parts import Keys, subschemas, target, types, walk
+from saga_operator.expressions.schema_parts import subschemas, target, types, walk
 
 _VISIT = 400
 # For each byte of a default. A long list could otherwise repeat a large one until memory ran out.

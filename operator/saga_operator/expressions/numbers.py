@@ -1,8 +1,7 @@
 """Numbers that Kubernetes cannot store exactly. It rounds them and says nothing, so only their size gives them away."""
 
-from saga_operator.api.values import Json
+from saga_operator.api.values import Json, Keys
 
-Keys = tuple[str | int, ...]
 TOO_LONG = "Kubernetes rounds a number that does not fit in 64 bits; write it as a string"
 
 

@@ -13,7 +13,7 @@ from jsonpath_ng.exceptions import JSONPathError
 from jsonpath_ng.ext import filter as filters
 from jsonpath_ng.ext.parser import parse
 
-from saga_operator.api.values import Json
+from saga_operator.api.values import Json, Keys
 from saga_operator.expressions.budget import Budget
 from saga_operator.expressions.comparisons import Answer, Clash, equal, joined, less, negated
 
@@ -23,7 +23,6 @@ _TERMS = 8
 _VISIT = 100
 _COMPARISON = 400
 
-Keys = tuple[str | int, ...]
 _Select = Callable[[Json], Iterable[Json]]
 _Test = Callable[[Json], Answer]
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 
-Keys = tuple[str | int, ...]
 # Keywords that hold a schema or a list of them, and those that hold schemas by name.
 _DIRECT = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"}
 _DIRECT |= {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from saga_operator.api import limits, values
 from saga_operator.api.codes import Code, SagaError
-from saga_operator.api.values import Json
-from saga_operator.expressions.paths import Keys
+from saga_operator.api.values import Json, Keys
 from saga_operator.expressions.schemas import dotted
 
 MARK = "$[["

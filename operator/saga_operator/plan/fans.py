@@ -2,8 +2,8 @@
 
 from itertools import takewhile
 
+from saga_operator.api.values import Keys
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.paths import Keys
 from saga_operator.plan.model import PlanStep
 from saga_operator.plan.reads import of_step
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from saga_operator.api.values import Keys
 from saga_operator.executors.rules import rules_of
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Problem
 from saga_operator.plan import reads
 from saga_operator.plan.model import Plan

@@ -15,9 +15,8 @@ from saga_operator.api.commands import Direction
 from saga_operator.api.definitions import Lock
 from saga_operator.api.notifications import Occasion
 from saga_operator.api.steps import APPROVAL_OUTPUT, Join, Kind, Spawn
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.executors.tasks import Task
-from saga_operator.expressions.schema_parts import Keys
 
 # A plan is named by its text. So a new field defaults to None, which is left out, or else this is raised.
 FORMAT = 2

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from saga_operator.api.bindings import Binding, Judging
 from saga_operator.api.calls import Reply
 from saga_operator.api.commands import Direction
+from saga_operator.api.values import Keys
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Where
 from saga_operator.plan.model import Plan, PlanStep
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from saga_operator.api.bindings import Binding, Kept, SecretKey
 from saga_operator.api.commands import Direction
+from saga_operator.api.values import Keys
 from saga_operator.executors.rules import rules_of
 from saga_operator.expressions import bindings, cel
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Problem, Where
 from saga_operator.expressions.schemas import dotted
 from saga_operator.plan import reads

@@ -3,8 +3,8 @@
 import re
 
 from saga_operator.api.bindings import Binding
+from saga_operator.api.values import Keys
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.paths import Keys
 from saga_operator.plan.model import Plan
 from saga_operator.plan.reads import going_forward, test
 

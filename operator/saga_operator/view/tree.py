@@ -16,6 +16,7 @@ from saga_operator.view.children import ChildView, all_links
 from saga_operator.view.marks import LOOKS, Look, noted, said
 from saga_operator.view.run import RunView
 from saga_operator.view.steps import Period, StepState, StepView
+from saga_operator.view.wording import RESENT
 
 _CHILDREN_SHOWN = 12
 _MORE = Look("…", "", "dim")
@@ -80,6 +81,8 @@ class Tree:
         if step.error:
             node.failed = True
             node.notes.append((said(step.error), "red"))
+        if step.record and step.record.resent:
+            node.notes.append((RESENT, "yellow"))
         for note in dict.fromkeys(one.note for one in (step.record, step.undone) if one and one.note):
             if not repeats(step, note):
                 node.notes.append((noted(note), "red" if step.state == StepState.UNDO_FAILED else "dim"))

@@ -14,6 +14,7 @@ from saga_operator.view.brief import span
 from saga_operator.view.run import RunView
 
 _NAMED, _LOOKED_AT = 3, 5
+RESENT = "sent again after an attempt that may have had effect, so done twice if the service ignores Idempotency-Key"
 _FLAGS = {
     Offer.RETRY_WITH_OUTPUT: " --output KEY=VALUE  # what the step's output lacks",
     Offer.SKIP: ' --note "what you did"',
@@ -30,7 +31,15 @@ def message(run: RunView, cause: str | None) -> str | None:
         return f"{'abandoned; ' if status.abandoned else ''}{cause}{'' if run.state_lost else f' ({_effects(run)})'}"
     if run.phase == Phase.COMPENSATED and (kept := _kept(run)):
         cause = f"{cause} ({kept})"
+    if run.phase == Phase.COMPENSATED and (doubt := resent(status)):
+        cause = f"{cause} ({doubt})"
     return f"{cause} ({awaited(status)})" if status.unsettled_children and status.error else cause
+
+
+def resent(status: RunStatus) -> str:
+    """What neither end can vouch for, since no answer tells a repeat from a second piece of work."""
+    found = dict.fromkeys(record.id for record in status.steps if record.resent)
+    return f"{values.clip(', '.join(found), 200)}: {RESENT}" if found else ""
 
 
 def _kept(run: RunView) -> str | None:

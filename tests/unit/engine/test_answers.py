@@ -3,6 +3,8 @@
 import pytest
 
 from saga_operator.executors.attempts import Answered, Broken, Form, Vanished
+from saga_operator.view.wording import RESENT
+from tests.unit.engine.families import Family
 from tests.unit.engine.harness import HTTP, JOB, Run, http, job
 
 ONCE = {"retry": {"attempts": 1}}
@@ -180,3 +182,34 @@ def test_an_old_event_that_was_edited_is_still_old():
 def test_a_reply_to_an_attempt_that_was_in_doubt_counts_after_a_retry():
     run = Run(http("a", reply=REPLY, pivot=True), facts={"last_event": 0}).answer(202).after(600)
     assert run.event("Taken", **ORDER).do("retry").state.phase == "COMPLETED"
+
+
+@pytest.mark.parametrize(
+    ("method", "codes", "told"),
+    [
+        ("POST", (504, 200), True),
+        ("PATCH", (500, 429, 200), True),
+        ("POST", (429, 200), False),
+        ("POST", (200,), False),
+        ("PUT", (504, 200), False),
+    ],
+)
+@pytest.mark.parametrize("end", ["COMPLETED", "COMPENSATED"])
+def test_an_end_names_a_step_that_may_have_been_done_twice(method, codes, told, end):
+    run = Run(http("make", http={"service": "s", "method": method}), http("last")).answers(*codes)
+    run.answer(200 if end == "COMPLETED" else 422)
+    while not run.state.phase.terminal:
+        run.succeed() if run.attempt else run.sleep()
+    assert (run.state.phase, (run.tell().state.message or "").count(f"make: {RESENT}")) == (end, told)
+
+
+def test_but_not_one_whose_repeat_was_told_that_the_name_is_taken():
+    run = Run(http("make", verify=HTTP), http("last")).answers(500, 409, 200).finish()
+    assert (run.state.phase, run.record("make").verify.attempts, run.state.message) == ("COMPLETED", 1, None)
+
+
+def test_and_the_list_in_which_an_item_may_have_been():
+    codes = {"make/b": iter([504, 200])}
+    each = {"id": "each", "kind": "for_each", "items": {"value": ["a", "b", "c"]}, "steps": [http("make")]}
+    family = Family(each, answer=lambda name: next(codes.get(name, iter([200])))).after(5)
+    assert family.members["run"].state.message == f"each: {RESENT}"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from saga_operator.api.values import Json, Object
+from saga_operator.api.values import Json, Keys, Object
 from saga_operator.check.findings import Remark
 from saga_operator.engine.kinds.fan import list_output
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.schema_parts import Keys, walk
+from saga_operator.expressions.schema_parts import walk
 from saga_operator.expressions.scope import suggestion
 from saga_operator.plan.model import Plan, PlanStep
 from saga_operator.plan.reads import expressions, placed_steps

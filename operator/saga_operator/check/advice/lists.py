@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from saga_operator.api.bindings import Binding
+from saga_operator.api.values import Keys
 from saga_operator.check.findings import Remark
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.schemas import dotted
 from saga_operator.plan.model import Plan
 from saga_operator.plan.reads import expressions, placed_steps

@@ -11,14 +11,13 @@ from saga_operator.api.calls import Reply
 from saga_operator.api.executors.http import Http
 from saga_operator.api.notifications import News
 from saga_operator.api.steps import Spawn
-from saga_operator.api.values import Json, Object, compact
+from saga_operator.api.values import Json, Keys, Object, compact
 from saga_operator.check.rehearse.samples import Sample
 from saga_operator.check.rehearse.stand_ins import TEXT, StandIns
 from saga_operator.engine.kinds.items import may_fail
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
 from saga_operator.expressions.bindings import reads
-from saga_operator.expressions.paths import Keys
 from saga_operator.plan.model import Fan, Plan, PlanStep
 from saga_operator.plan.reads import path, test
 

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from saga_operator.api import names
 from saga_operator.api.bindings import Binding
 from saga_operator.api.codes import SagaError
-from saga_operator.api.values import Json, Object, compact
+from saga_operator.api.values import Json, Keys, Object, compact
 from saga_operator.executors.rules import AnyBinding
 from saga_operator.expressions import cel, templates
 from saga_operator.expressions.bindings import reads, reads_own_output
-from saga_operator.expressions.paths import Keys
 from saga_operator.plan.reads import test
 
 TEXT = "stand-in"

@@ -89,6 +89,8 @@ def ending(run: RunView, now: datetime) -> Text:
         remark = run.summary.why
     else:
         remark = f"children: {status.children}" if status.children else ""
+    if doubt := wording.resent(status):
+        remark = f"{remark} ({doubt})".lstrip()
     return verdict(run, now) + line(f"  {one_line(remark)}")
 
 

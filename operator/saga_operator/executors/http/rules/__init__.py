@@ -139,6 +139,11 @@ class HttpRules(Rules[Http]):
         return Reading(meaning, summary, at_work, *told)
 
     @property
+    def may_double(self) -> bool:
+        # A service that replies is written for sagas.
+        return self.spec.method in ("POST", "PATCH") and not self.task.reply
+
+    @property
     def deletes(self) -> bool:
         return self.spec.method == "DELETE"
 

@@ -10,13 +10,12 @@ from saga_operator.api.bindings import Binding
 from saga_operator.api.codes import Code
 from saga_operator.api.commands import Direction, InProcess
 from saga_operator.api.executors.kubernetes import Kubernetes
-from saga_operator.api.values import Object
+from saga_operator.api.values import Keys, Object
 from saga_operator.executors.attempts import Answered
 from saga_operator.executors.kubernetes.rules import kinds, manifests, rehearsing
 from saga_operator.executors.rules import Faults, Meaning, Reading, Rules, StandIns, check_size
 from saga_operator.executors.tasks import Payload, Task
 from saga_operator.expressions import bindings, cel, templates
-from saga_operator.expressions.paths import Keys
 from saga_operator.expressions.problems import Where
 from saga_operator.expressions.scope import Scope
 
