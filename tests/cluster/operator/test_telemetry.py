@@ -159,7 +159,7 @@ def test_a_trace_is_whole_across_a_kill_and_holds_the_spans_that_steps_were_give
 
     found = spans(receiver, status, 6)
     root = found.pop(f"run {saga}")
-    assert (root.parent, root.attributes["saga.phase"], root.error) == ("", "COMPENSATED", status["message"])
+    assert (root.parent, root.attributes["saga.phase"], root.error) == ("", "COMPENSATED", "HTTP 422: no stock")
     assert root.attributes["service.name"] == "saga-operator"
     assert (root.began, root.ended) == pytest.approx(
         (seconds(status["started_at"]), seconds(status["finished_at"])), abs=1e-5
