@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The checks against other software that are too heavy for `make test`: interop.sh [CHECK [PYTEST_ARGUMENT...]]
+# The checks that are too heavy for `make test`: interop.sh [CHECK [PYTEST_ARGUMENT...]]
 #
 # A check is a file hack/interop/CHECK.sh. It installs what it needs, starts a cluster of its own, and passes its
 # arguments to pytest. With no CHECK all are run, and one that fails does not stop the rest.

@@ -20,6 +20,8 @@ if [ "${1:-}" = --in-cluster ]; then
 fi
 
 must_be_linux
+# The cluster is written in Go, and its collector's CPU is what the tests wait for.
+export GOGC=300 GOMEMLIMIT=3GiB
 hack/tools.sh cluster lint test
 hack/image.sh --no-load . &
 # A failed check does not leave the build running behind it.

@@ -1,6 +1,5 @@
 """The harness uses the API server that it is breaking."""
 
-import http.client
 import time
 
 from tests.support.lab import RefusedError
@@ -11,7 +10,7 @@ def patiently(request, *args, **options):
     while True:
         try:
             return request(*args, **options)
-        except (OSError, http.client.HTTPException, RefusedError) as error:
+        except (OSError, RefusedError) as error:
             if "already exists" in str(error):  # an earlier try landed
                 return None
             if time.monotonic() > deadline:

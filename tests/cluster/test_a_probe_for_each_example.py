@@ -1,27 +1,11 @@
-"""The examples that need no server of their own pass `saga test`. The others do in their own files."""
-
-import json
-import shutil
-
-import pytest
+"""Examples pass `saga test`: these here, the slowest in tests/interop, and the others in their own files."""
 
 from tests.support.examples import EXAMPLES
-from tests.support.lab import unique
 from tests.support.shelf import all_cases, example_test
 
 
-@pytest.mark.parametrize(
-    ("example", "words", "steps"),
-    [
-        ("compensated", "-i city=Lisbon -i price=900", "book-flight book-hotel charge-card"),
-        ("gitops", "", "migrate switch"),
-        ("fan-out", "-i release=v2", "rollout-region/deploy"),
-        ("hello", "-i name=Ada", "create-account"),
-    ],
-)
-def test_those_that_only_print(new_lab, example, words, steps):
-    expected = all_cases(nested=[steps]) if "/" in steps else all_cases(*steps.split())
-    assert example_test(new_lab(), example, *words.split()).passed == expected
+def test_hello(new_lab):
+    assert example_test(new_lab(), "hello", "-i", "name=Ada").passed == all_cases("create-account")
 
 
 def test_release(new_lab):
@@ -30,18 +14,6 @@ def test_release(new_lab):
     lab.kubectl("wait", "--for=condition=Available", "deployments", "--all", "--timeout=2m")
     done = example_test(lab, "release", "-i", "version=v2", "-i", "image=localhost/busybox:lab", "-i", "discount=10")
     assert done.passed == all_cases("configure", "roll-out")
-
-
-def test_tenant_onboarding(new_lab, tmp_path):
-    lab, tenant = new_lab(), unique("acme")
-    shutil.copytree(EXAMPLES / "tenant-onboarding", tmp_path / "example")
-    (tmp_path / "kustomization.yaml").write_text(json.dumps({"namespace": lab.namespace, "resources": ["example"]}))
-    lab.kubectl("apply", "-k", tmp_path)
-    try:
-        done = example_test(lab, "tenant-onboarding", "-i", f"tenant={tenant}", of=tenant)
-    finally:
-        lab.kubectl("delete", "-k", tmp_path)
-    assert done.passed == all_cases("namespace", "quota", "access")
 
 
 def test_every_example_has_a_probe():

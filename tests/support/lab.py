@@ -7,13 +7,13 @@ import ssl
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from base64 import b64decode
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlencode
+
+import urllib3
 
 from saga_operator.api.actions import ANSWERS
 from saga_operator.kube.api import ACCOUNTS, ACTIONS, RUNS, SAGAS, SERVICES, Kind
@@ -81,7 +81,9 @@ class Admin:
     def __init__(self):
         config = json.loads(sh("kubectl", "config", "view", "--raw", "--minify", "--flatten", "-o", "json").stdout)
         self.cluster = config["clusters"][0]["cluster"]
-        self._tls = ssl.create_default_context(cadata=b64decode(self.cluster["certificate-authority-data"]).decode())
+        tls = ssl.create_default_context(cadata=b64decode(self.cluster["certificate-authority-data"]).decode())
+        # A handshake costs both sides more than a look does.
+        self._pool = urllib3.PoolManager(ssl_context=tls, maxsize=32, retries=False, timeout=60)
         self.user = "system:serviceaccount:default:saga-tests"
         self._token = sh("kubectl", "create", "token", "saga-tests", "-n", "default", "--duration=6h").stdout.strip()
 
@@ -89,14 +91,15 @@ class Admin:
         content = content or ("application/merge-patch+json" if method == "PATCH" else "application/json")
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content}
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
-        request = urllib.request.Request(self.cluster["server"] + where, data, headers, method=method)
         try:
-            with urllib.request.urlopen(request, context=self._tls, timeout=60) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            if error.code == 404 and method in ("GET", "DELETE"):
-                return None
-            raise RefusedError(json.load(error)["message"]) from None
+            response = self._pool.request(method, self.cluster["server"] + where, body=data, headers=headers)
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(error) from error
+        if response.status == 404 and method in ("GET", "DELETE"):
+            return None
+        if response.status >= 300:
+            raise RefusedError(response.json()["message"])
+        return response.json()
 
 
 admin = cache(Admin)
