@@ -28,7 +28,7 @@ shell: ## Open a shell whose kubectl, helm and saga reach the demo's cluster
 clean: ## Remove the demo's cluster
 	@$(DEMO) hack/cluster.sh down
 
-test: $(VENV) ## Run every check, on a throwaway cluster
+test: $(VENV) ## Run the checks that CI runs, on a throwaway cluster
 	@hack/test.sh
 
 lint: $(VENV) ## Check style, types, layers, generated files, scripts and the chart

@@ -1,4 +1,4 @@
-"""Checks too heavy for `make test`. Each file has a script in hack/interop that sets it up; `make interop` runs them."""
+"""Checks too heavy for `make test`. `make interop` runs each file through its script in hack/interop."""
 
 from tests.cluster.conftest import _shared_lab, cluster, lab, new_lab
 
