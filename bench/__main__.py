@@ -34,7 +34,7 @@ PARTS = {
     "unused-messages": brokers.unused,
     "brokers": brokers.sagas,
     "jobs": jobs.measure,
-    "branches": jobs.branches,
+    "jobs-at-once": jobs.at_once,
     "kubernetes": objects.measure,
     "release": release.measure,
     "saga-test": undos.measure,

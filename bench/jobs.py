@@ -1,8 +1,9 @@
 """Job steps, beside two bare scripts that only create the same Jobs and wait."""
 
 import asyncio
+import statistics
 
-from bench.stage import JOB, steps, timed
+from bench.stage import JOB, out_of_step, steps, timed
 from saga_operator.kube.api import JOBS, PODS
 from tests.support.lab import IMAGE, unique
 
@@ -41,27 +42,34 @@ async def floor(stage, chains, length):
     return await _script(stage, PODS, _terminated, chains, length)
 
 
-async def measure(stage, report):
-    ten, three, fan = await stage.saga(steps(JOB, 10)), await stage.saga(steps(JOB, 3)), await stage.fan_out(JOB)
-    items = {"items": [{"id": str(index)} for index in range(16)]}
-    for title, shape, ours in (
-        ("10 Jobs in a row, s", (1, 10), lambda: stage.run(ten)),
-        ("16 Jobs and a join, s", (16, 1), lambda: stage.run(fan, input=items)),
-        ("50 runs of 3 Jobs, s", (50, 3), lambda: stage.run(three, 50)),
-    ):
-        contenders = {
-            "saga-operator": ours,
-            "script on the container (floor)": lambda shape=shape: floor(stage, *shape),
-            "script on the Job": lambda shape=shape: _script(stage, JOBS, _complete, *shape),
-        }
-        await report.compare(title, contenders, stage.settle)
-
-
-async def branches(stage, report):
-    each = {step["id"]: [step] for step in steps(JOB, 16)}
-    saga = await stage.saga([{"id": "all", "kind": "parallel", "branches": each}])
-    contenders = {
-        "saga-operator": lambda: stage.run(saga),
-        "script on the container (floor)": lambda: floor(stage, 16, 1),
+def _beside_scripts(stage, ours, *shape):
+    return {
+        "saga-operator": ours,
+        "script on the container (floor)": lambda: floor(stage, *shape),
+        "script on the Job": lambda: _script(stage, JOBS, _complete, *shape),
     }
-    await report.compare("16 Job branches, s", contenders, stage.settle)
+
+
+async def measure(stage, report):
+    ten, three = await stage.saga(steps(JOB, 10)), await stage.saga(steps(JOB, 3))
+    await report.compare("10 Jobs in a row, s", _beside_scripts(stage, lambda: stage.run(ten), 1, 10), stage.settle)
+    await report.compare(
+        "50 runs of 3 Jobs, s", _beside_scripts(stage, lambda: stage.run(three, 50), 50, 3), stage.settle
+    )
+
+
+async def at_once(stage, report):
+    """Each lasts about two of the kubelet's seconds, so where in one it begins decides a single round."""
+    fan, items = await stage.fan_out(JOB), {"items": [{"id": str(index)} for index in range(16)]}
+    each = {step["id"]: [step] for step in steps(JOB, 16)}
+    branches = await stage.saga([{"id": "all", "kind": "parallel", "branches": each}])
+
+    async def settle():
+        await stage.settle()
+        await out_of_step()
+
+    for title, ours in (
+        ("16 children and a join, mean s", lambda: stage.run(fan, input=items)),
+        ("16 Job branches, mean s", lambda: stage.run(branches)),
+    ):
+        await report.compare(title, _beside_scripts(stage, ours, 16, 1), settle, statistics.mean, times=4)

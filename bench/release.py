@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import random
 import statistics
 
 import yaml
 
-from bench.stage import timed
+from bench.stage import out_of_step, timed
 from saga_operator.kube.api import ACTIONS, NAMESPACES, PODS
 from saga_operator.sources.actions import caller
 from tests.support.examples import EXAMPLES
@@ -49,8 +48,7 @@ async def measure(stage, report):
             while len(await stage.client.list(PODS, namespace, metadata_only=True)) > 2:
                 await asyncio.sleep(0.5)
         await stage.quiet()
-        # The kubelet looks at its pods once a second, and the wait above has fallen in step with it.
-        await asyncio.sleep(random.random())
+        await out_of_step()
 
     async def there_and_back(release, roll_back):
         version = unique("v")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import re
 import tempfile
 import time
@@ -20,6 +21,11 @@ from tests.support.lab import HOST, IMAGE, Lab, sh, unique
 
 JOB = {"job": {"image": IMAGE, "command": ["true"]}}
 HTTP = {"http": {"service": "empty"}}
+
+
+async def out_of_step():
+    """The kubelet looks at its pods once a second, and a wait for pods to go falls in step with it."""
+    await asyncio.sleep(random.random())
 
 
 def steps(call, count):
