@@ -192,6 +192,26 @@ def test_a_request_with_one_attempt_and_a_verify_makes_one_thing_although_the_op
     assert lab.ledger.effects(run) == ["things", "found", "no", "things/17"]
 
 
+MARKED = {"rejected": {"cel": "result.data.?mark.orValue('') != step.mark"}, "retry": {"attempts": 1}}
+
+
+@pytest.mark.parametrize(
+    ("made", "found", "end"),
+    [
+        ((200, {"error": "taken"}), (200, {"mark": "theirs"}), ("COMPENSATED", "STEP_FAILED")),
+        ((500, {}), (401, {"message": "sign in"}), ("FAILED", "UNDO_CONFLICT")),
+        ((500, {}), (200, {"error": "down"}), ("FAILED", "UNDO_CONFLICT")),
+    ],
+)
+def test_an_error_neither_deletes_another_s_thing_nor_disowns_the_run_s(lab, made, found, end):
+    things = Things(lab.ledger)
+    things.live.add("acme")
+    lab.ledger.answer("things", made)
+    lab.ledger.answer("found", found)
+    run = lab.start(lab.saga(create({"value": "acme"}) | {"verify": lab.http("found") | MARKED}))
+    assert (stop(lab.end(run)), lab.ledger.effects(run), things.live) == (end, ["things", "found"], {"acme"})
+
+
 def test_an_end_does_not_vouch_for_a_create_that_was_sent_again(lab):
     things = Things(lab.ledger)
     things.lost = 1

@@ -294,6 +294,10 @@ class ObjectModel:
             (name, path)
             for name, path in work.changes
             if self._writers[name, path][-1:] == [work]
+            # Another run's undo can bring it back just after this one has found it gone.
+            and all(
+                one.fields.get(path) == work.changes[name, path][1] for one in self._since(name, work.began["undo"])
+            )
             and not (name in kept and (work.added(name, path) or {path, *_around(path)} & self._by_others(work, name)))
         ]
         for name, found in work.found.items():

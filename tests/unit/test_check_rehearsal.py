@@ -219,6 +219,13 @@ def test_a_name_that_an_output_does_not_keep_is_found_without_samples():
     assert "even if every step succeeds, the run ends COMPENSATED: BINDING_NOT_FOUND" in found[0]
 
 
+def test_a_step_with_a_verify_is_not_told_to_get_one_in_a_list_that_tolerates():
+    undo = HTTP | {"with": {"id": {"from": "$.step.output.data.id"}}}
+    step = commit("a", verify=HTTP | {"rejected": {"cel": "result.data.none"}}, compensation=undo)
+    listed = {"id": "each", "kind": "for_each", "items": {"from": "$.input.items"}, "tolerate": 1, "steps": [step]}
+    assert said(saga(listed, reason("b", **OK))) == []
+
+
 def test_a_verify_must_keep_what_the_steps_output_needs():
     def verified(name):
         return saga(commit("a", verify=HTTP | {"output": {name: {"from": "$.result.data.items[0]"}}}, **KEEPS_ID))

@@ -70,6 +70,8 @@ class Command(Model):
     """Until when a request whose end was not seen may still be at work. Its verify and undo wait for that."""
     name_taken: bool = False
     """The last answer said that what it would make is there already."""
+    unclaimed: bool = False
+    """Its answer was no success, and its verify has not found that what is there is the step's."""
     accepted: bool = False
     """The step took the command, and gave no usable result: its reply is due, or its output was refused."""
     replies_after: int | None = None

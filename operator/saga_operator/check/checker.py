@@ -131,7 +131,7 @@ def _warnings(manifest: Manifest, plan: Plan, rehearsal: Rehearsal) -> Iterator[
             yield manifest.finding("warning", (*places[stop.at], *_field(stop.message)), message)
         elif stop.code == Code.UNDO_INPUT_MISSING:
             # With a verify this is rare, and for a service that gives its own ids it is the best that can be done.
-            if case.step_id == stop.at and case.verify:
+            if case.step_id == stop.at and plan.every[stop.at].verify:
                 continue
             why = (stop.message or "").partition(": ")[2]
             remedy = (

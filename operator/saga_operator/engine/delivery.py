@@ -356,8 +356,9 @@ class Delivery:
             result = polls.last(self._this, self._record, self._direction, command, result, polled=answer.polled)
         if verdict.meaning != Meaning.SUCCESS and not self._task.reply:
             # `rejected` may not fit an error's body, which then means what it usually does.
+            erred = self._task.http is not None or verdict.meaning != Meaning.REJECTION
             with suppress(SagaError):
-                if refused := results.rejection(self._this, self._record, self._direction, result):
+                if refused := results.rejection(self._this, self._record, self._direction, result, erred=erred):
                     return refused
         if verdict.at_work and verdict.meaning != Meaning.REJECTION:
             self._may_land_late(answer.took)

@@ -14,7 +14,6 @@ from saga_operator.executors import first_answers
 from saga_operator.executors.attempts import Form
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
-from saga_operator.expressions import bindings
 from saga_operator.expressions.paths import MISSING, follow
 from saga_operator.plan import reads
 from saga_operator.plan.model import PlanStep
@@ -75,7 +74,9 @@ def plain_no(data: Json) -> str | None:
     """The field by which an answer says no in so many words."""
     for key, value in data.items() if isinstance(data, dict) else ():
         match key.lower(), value:
-            case ("ok" | "success", False) | ("status", "error"):
+            case "ok" | "success", False:
+                return str(key)
+            case "status", str() if value.lower() in ("error", "failed", "failure"):
                 return str(key)
             case "error" | "errors", _ if value and str(value).lower() not in _NO_ERROR:
                 return str(key)
@@ -97,10 +98,8 @@ def completed(this: Pass, step: PlanStep, record: StepRecord, kept: Success) -> 
     if not (record.output and step.task and rules_of(step.task).until):
         return kept
     earlier, data = sealed.opened(this, record) or {}, kept.data
-    undo = (binding for where, binding in reads.of_step((), step) if where[0] == "compensation")
-    for keys in (keys for binding in undo for keys in bindings.reads(binding)):
-        if bindings.reads_own_output(keys, step.id):
-            data = _filled(data, earlier["data"], keys[3:] if keys[0] == "step" else keys[4:])
+    for keys in reads.by_undo(step):
+        data = _filled(data, earlier["data"], keys)
     if data == kept.data:
         return kept
     return replace(kept, data=data, form=Form.JSON, masked=kept.masked or "masked" in earlier)

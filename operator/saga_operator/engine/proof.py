@@ -7,7 +7,7 @@ from saga_operator.api import values
 from saga_operator.api.codes import Code
 from saga_operator.api.records import StepRecord
 from saga_operator.api.values import Json, Keys
-from saga_operator.engine import echoes, payloads, sealed
+from saga_operator.engine import echoes, payloads, polls, sealed
 from saga_operator.engine.outcomes import Failure, Outcome, Success
 from saga_operator.engine.passes import Pass, error
 from saga_operator.executors.attempts import Form
@@ -33,10 +33,20 @@ def judge(this: Pass, step: PlanStep, record: StepRecord, answer: Success) -> Ou
     shown = echoes.masks(this, record, "verify", {"data": answer.data}).hide(answer.data)
     with sealed.discreetly(step, echoed=shown != answer.data):
         if not why and verify.happened and not bindings.holds("verify.happened", verify.happened, context):
-            return Failure(error(Code.STEP_REJECTED, "verify.happened is false"))
+            no = Failure(error(Code.STEP_REJECTED, "verify.happened is false"))
+            return unread_error(answer, verify.happened, "output") or no
     # After `happened`, which may say no to an empty answer. Its yes could be that of `all()` over nothing.
     why = why or _shows_nothing(replace(answer, data=shown), read)
     return Failure(error(Code.STEP_FAILED, f"verify: {why}")) if why else answer
+
+
+def unread_error(answer: Success, test: str, *data: str) -> Failure | None:
+    """An error lacks what a test looks for, so it is a no only to a test that reads the error. `data` is the body."""
+    if answer.absent or not (field := polls.plain_no(answer.data)):
+        return None
+    if any(keys[: len(data) + 1] == (*data, field) for keys in cel.references(test)):
+        return None
+    return Failure(error(Code.STEP_FAILED, f"verify: the answer's `{field}` says that the question has failed"))
 
 
 def _unreadable(verify: Task, answer: Success, read: list[Keys]) -> str | None:

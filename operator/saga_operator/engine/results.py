@@ -9,12 +9,12 @@ from saga_operator.api.codes import Code, Error, SagaError
 from saga_operator.api.commands import Direction
 from saga_operator.api.records import StepRecord
 from saga_operator.api.values import Object
-from saga_operator.engine import echoes, outcomes, payloads, polls, sealed
+from saga_operator.engine import echoes, outcomes, payloads, polls, proof, sealed
 from saga_operator.engine.outcomes import Failure, Outcome, Success
 from saga_operator.engine.passes import Pass, error
 from saga_operator.executors.attempts import Answered, Form
 from saga_operator.executors.masks import Masks
-from saga_operator.expressions import bindings, templates
+from saga_operator.expressions import bindings, cel, templates
 from saga_operator.expressions.budget import Budget
 from saga_operator.plan.model import PlanStep
 
@@ -48,17 +48,29 @@ class _Result:
 
 
 def rejection(
-    this: Pass, record: StepRecord, direction: Direction, answer: Success, result: _Result | None = None
+    this: Pass,
+    record: StepRecord,
+    direction: Direction,
+    answer: Success,
+    result: _Result | None = None,
+    *,
+    erred: bool = False,
 ) -> Failure | None:
-    """Raises SagaError if `rejected` cannot be worked out."""
+    """`erred`: an HTTP status that is no success, or a crash. Raises SagaError if `rejected` cannot be worked out."""
     step = payloads.declaring(this, record, direction)
     judging = step.judging_of(direction)
     if not (judging and judging.rejected and answer.may_reject) or answer.unusable or answer.form == Form.PAGE:
         return None
+    test = judging.rejected.cel
+    # Nobody's mark is in an error's body, and that does not make the thing another's.
+    if direction == "verify" and erred and ("result", "status") not in cel.references(test):
+        return None
     result = result or _Result(this, record, direction, answer)
     if not result.holds("rejected", judging.rejected):
         return None
-    why = result.message(judging.rejected, f"`{judging.rejected.cel}` is true")
+    if direction == "verify" and not erred and (unread := proof.unread_error(answer, test, "result", "data")):
+        return unread
+    why = result.message(judging.rejected, f"`{test}` is true")
     return Failure(error(Code.STEP_REJECTED, why), declared=True)
 
 

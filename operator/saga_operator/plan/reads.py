@@ -8,7 +8,7 @@ from saga_operator.api.commands import Direction
 from saga_operator.api.values import Keys
 from saga_operator.executors.rules import rules_of
 from saga_operator.executors.tasks import Task
-from saga_operator.expressions.bindings import reads
+from saga_operator.expressions.bindings import reads, reads_own_output
 from saga_operator.expressions.problems import Where
 from saga_operator.plan.model import Plan, PlanStep
 
@@ -98,6 +98,14 @@ def asked_by_verify(step: PlanStep) -> Iterator[Keys]:
     for where, binding in _of_task((), verify):
         if where not in idle and where[-1] != "message":
             yield from reads(binding)
+
+
+def by_undo(step: PlanStep) -> Iterator[Keys]:
+    """The parts of its own output's data that a step's compensation reads."""
+    for where, binding in of_step((), step):
+        for keys in reads(binding) if where[0] == "compensation" else ():
+            if reads_own_output(keys, step.id):
+                yield keys[3:] if keys[0] == "step" else keys[4:]
 
 
 def _reads_input(task: Task, name: str) -> bool:

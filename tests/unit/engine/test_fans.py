@@ -339,6 +339,14 @@ def test_too_many_stop_the_list_there_and_a_retry_runs_them_again():
     assert run.do("undo").state.phase == "COMPENSATED" and len(undone(run)) == 10
 
 
+@pytest.mark.parametrize("verb", ["retry", "skip"])
+def test_a_list_whose_items_have_run_never_fails_cleanly(verb):
+    run = Family(PIVOT, each(tolerate=1, parallelism=1), input=numbers(3), answer=saying(a_0=422, a_1=422))
+    run.refusal = SagaError(Code.SPAWN_CHILD_CREATE_FAILED, "quota")
+    state = run.do(verb, run.child("items")).child("items").state
+    assert (state.reason, state.steps[0].phase) == ("SPAWN_CHILD_CREATE_FAILED", "UNCERTAIN")
+
+
 def test_each_may_hold_the_other_and_a_loop():
     inner = each(
         http("cell", **given(at={"cel": "[item, input.n, steps.row.output.data.n]"})), id="cells", items="$.item"

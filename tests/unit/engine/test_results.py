@@ -177,7 +177,15 @@ def test_the_undo_of_a_judged_step_is_not_believed_when_it_says_no(said, phase):
 
 @pytest.mark.parametrize("tests", [{}, {"rejected": {"cel": "false"}}])
 @pytest.mark.parametrize(
-    ("field", "no"), [("ok", False), ("success", False), ("status", "error"), ("error", "sold out"), ("errors", [{}])]
+    ("field", "no"),
+    [
+        ("ok", False),
+        ("success", False),
+        ("status", "ERROR"),
+        ("status", "failed"),
+        ("error", "sold out"),
+        ("errors", [{}]),
+    ],
 )
 def test_a_200_that_plainly_says_no_leaves_a_step_uncertain_and_an_undo_failed(field, no, tests):
     run = Run(http("a", compensation=BY_ID | tests, **tests)).succeed({field: no, "id": 7})
@@ -194,7 +202,7 @@ def test_a_200_that_plainly_says_no_leaves_a_step_uncertain_and_an_undo_failed(f
         ({"id": "a", "kind": "reason", **HTTP}, 200, {"ok": False}),
         (job("a"), 0, {"ok": False}),
         (http("a"), 200, {"ok": 0, "success": None, "check": {"ok": False}, "error": "none"}),
-        (http("a"), 200, {"error": None, "errors": [], "status": "failed"}),
+        (http("a"), 200, {"error": None, "errors": [], "status": "cancelled", "state": "failure"}),
         (http("a"), 200, [{"ok": False}]),
     ],
 )

@@ -7,7 +7,7 @@ write for each item away from a run that holds all of them.
 from abc import abstractmethod
 from typing import ClassVar, Literal
 
-from saga_operator.api import limits, names, values
+from saga_operator.api import limits, names, ranges, values
 from saga_operator.api.codes import Code, Error, SagaError
 from saga_operator.api.phases import Phase
 from saga_operator.api.records import Link, Reversible, StepPhase, StepRecord, Want
@@ -42,7 +42,7 @@ class WithParts(Kind):
     def stop(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
         links.drop_uncommitted(record)
         items = record.items
-        begun = record.children or (items and (items.completed or items.failed))
+        begun = record.children or (items and (any(items.retried) or ranges.count(items.waiting) < items.total))
         this.fail(record, why, StepPhase.UNCERTAIN if begun else StepPhase.FAILED)
 
     def retry(self, this: Pass, step: PlanStep, record: StepRecord) -> None:

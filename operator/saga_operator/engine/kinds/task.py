@@ -6,12 +6,14 @@ from saga_operator.api import values
 from saga_operator.api.codes import Code, Error, SagaError
 from saga_operator.api.commands import Open
 from saga_operator.api.records import Reversible, StepPhase, StepRecord
-from saga_operator.engine import delivery, payloads, polls, proof, results, secrets
+from saga_operator.engine import delivery, payloads, polls, proof, results, sealed, secrets
 from saga_operator.engine.delivery import Delivery
 from saga_operator.engine.kinds.base import Kind
 from saga_operator.engine.outcomes import Failure, Outcome, Success
 from saga_operator.engine.passes import Pass, error
 from saga_operator.executors.rules import rules_of
+from saga_operator.expressions.paths import MISSING, follow
+from saga_operator.plan import reads
 from saga_operator.plan.model import PlanStep
 
 _UNTOLD, _TAKEN = "verify cannot tell whose it is", "the name is taken, by a lost attempt or by someone else"
@@ -61,7 +63,7 @@ class Reason(Kind):
                     self._doubt(this, step, record, unusable)
             case Failure(why, Success() as answer):
                 results.keep_for_undo(this, step, record, answer)
-                this.fail(record, why, StepPhase.UNCERTAIN if step.kind == "commit" else StepPhase.FAILED)
+                self._turned_down(this, step, record, why)
             case Failure(why) as failure:
                 if record.forward.uncertain or (record.forward.accepted and not failure.rejected):
                     self._doubt(this, step, record, why)
@@ -71,6 +73,10 @@ class Reason(Kind):
 
     def _doubt(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
         """The step did not succeed, but may have run."""
+        this.fail(record, why)
+
+    def _turned_down(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
+        """The step has run, and its answer is no success."""
         this.fail(record, why)
 
 
@@ -92,16 +98,37 @@ def _may_be_another_s(step: PlanStep, record: StepRecord) -> bool:
     if step.verify is None:
         deletes = step.undo is not None and rules_of(step.undo).deletes
         return deletes and bool(record.forward and record.forward.name_taken) and not _is_taken(record)
-    judging, said = step.judging_of("verify"), record.verify.last_error if record.verify else None
+    said = record.verify.last_error if record.verify else None
     unknown = said is not None and said.code != Code.STEP_REJECTED
-    return bool(judging and judging.rejected) and unknown and not _is_taken(record)
+    return _can_disown(step) and unknown and not _is_taken(record)
+
+
+def _can_disown(step: PlanStep) -> bool:
+    judging = step.judging_of("verify")
+    return bool(judging and judging.rejected)
+
+
+def _names_its_work(this: Pass, step: PlanStep, record: StepRecord) -> bool:
+    """The undo goes by what the step's own answer gave, such as an id."""
+    data, read = (sealed.opened(this, record) or {}).get("data"), list(reads.by_undo(step))
+    return bool(read) and all(follow(data, keys) not in (MISSING, None) for keys in read)
 
 
 def _is_taken(record: StepRecord) -> bool:
-    return bool(record.forward and record.forward.accepted) or record.output is not None
+    assert record.forward
+    return not record.forward.unclaimed and (record.forward.accepted or record.output is not None)
 
 
 class Commit(Reason):
+    def _turned_down(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
+        assert record.forward
+        # The answer may mean that the name is another's, and an undo by that name would take theirs.
+        record.forward.unclaimed = bool(step.undo) and _can_disown(step) and not _names_its_work(this, step, record)
+        if record.forward.unclaimed:
+            self._doubt(this, step, record, why)
+        else:
+            this.fail(record, why, StepPhase.UNCERTAIN)
+
     def _doubt(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
         if step.verify is None:
             this.fail(record, why, StepPhase.UNCERTAIN)
@@ -120,17 +147,23 @@ class Commit(Reason):
             super()._drive(this, step, record, halt)
 
     def _verify(self, this: Pass, step: PlanStep, record: StepRecord) -> None:
-        assert step.task and step.verify and record.forward and record.verify
+        assert step.task and step.verify and record.forward and record.verify and record.error
+        turned_down = record.forward.unclaimed
         try:
             outcome = Delivery(this, step.verify, record).drive()
             if isinstance(outcome, Success):
                 outcome = proof.judge(this, step, record, outcome)
             if isinstance(outcome, Success):
+                record.forward.unclaimed = False
                 outcome = _in_place_of_step(this, step, record, outcome)
         except SagaError as failure:
             record.end_commands()
             outcome = Failure(error(failure.code, failure.message))
         if outcome is None:
+            return
+        if isinstance(outcome, Success) and turned_down:
+            results.keep_for_undo(this, step, record, outcome)
+            this.fail(record, record.error, StepPhase.UNCERTAIN)
             return
         if isinstance(outcome, Success):
             record.verify.last_error = results.accept(this, step, record, outcome)
@@ -139,11 +172,13 @@ class Commit(Reason):
         else:
             record.verify.last_error = outcome.error
         # A stopped Job can do no more, but a request, or work that was accepted, may still land.
-        final = rules_of(step.task).lands_within is None and not (step.task.reply or record.forward.accepted)
+        final = rules_of(step.task).lands_within is None and not (
+            step.task.reply or record.forward.accepted or turned_down
+        )
         # `rejected` is the author's word that what is there is not the step's, so an undo would take another's.
         disowned = isinstance(outcome, Failure) and outcome.declared and not _is_taken(record)
         spared = isinstance(outcome, Failure) and outcome.rejected and (final or disowned)
-        assert record.error and record.verify.last_error
+        assert record.verify.last_error
         # "It did not happen" and "I could not ask" call for different remedies.
         said = record.verify.last_error.message.removeprefix("verify: ")
         said = f"says no: {said}" if isinstance(outcome, Failure) and outcome.rejected else f"cannot tell: {said}"
