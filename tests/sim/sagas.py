@@ -177,7 +177,8 @@ class Author:
         return self._call(replies=False) | {
             "description": MARKED,
             "with": {"name": name, "mark": {"from": "$.step.mark"}},
-            "verify": verify | {"timeout": self._timeout, "rejected": {"cel": "result.data.mark != step.mark"}},
+            "verify": verify
+            | {"timeout": self._timeout, "rejected": {"cel": "result.data.?mark.orValue('') != step.mark"}},
             "compensation": self._call(replies=False) | {"with": {"id": name}},
         }
 

@@ -96,7 +96,8 @@ class Execution:
         model, run, place = self._steps.model, self._run, self._place
         there = run.effects[place] or run.taken[place]
         if self._direction == "verify":
-            mark = self._steps.marks[run.name, place] if run.effects[place] else "another"
+            # What a person has done by hand may never have been sent a mark.
+            mark = self._steps.marks.get((run.name, place)) if run.effects[place] else "another"
             self.output = {"mark": mark} if there else {}
             return "yes" if there else "no"
         if self._direction == "undo":
@@ -275,6 +276,8 @@ class Steps:
         # To a repeated DELETE a 404 says that the thing is gone, and steps do not lie.
         repeated = (answers[0], send.direction) == ("no", "undo") and send.attempt > 1
         code = 403 if repeated else _CODES[answers[0]][1]
+        if execution.theirs == MARKED and answers[0] in ("taken", "error") and trouble.strikes("error under a 200"):
+            code, output = trouble.random.choice([200, 401]) if send.direction == "verify" else 200, {"error": "no"}
         return Answered(send.name, code=code, output=output, details={"status": code})
 
     async def _from_proxy(self, send, execution):

@@ -384,6 +384,24 @@ BREAKS = {
         "False",
         "deleted another's thing",
     ),
+    "undo unasked after a 200 that says no": (
+        task.Commit._turned_down,
+        "_can_disown(step)",
+        "False",
+        "deleted another's thing",
+    ),
+    "take an error's status for another's mark": (
+        results.rejection,
+        'direction == "verify" and erred and',
+        "False and",
+        "COMPENSATED is false",
+    ),
+    "take an error under a 200 for another's mark": (
+        proof.unread_error,
+        "answer.absent",
+        "True",
+        "COMPENSATED is false",
+    ),
 }
 
 
@@ -465,6 +483,9 @@ FOCUS = {
     "store an answer that repeats a password": ["sensitive"],
     "undo what a verify says is another's": ["marked", "name taken", "answer lost"],
     "undo although a verify cannot tell whose it is": ["marked", "name taken", "answer lost", "undo fails"],
+    "undo unasked after a 200 that says no": ["marked", "name taken", "error under a 200"],
+    "take an error's status for another's mark": ["marked", "answer lost", "undo fails", "error under a 200"],
+    "take an error under a 200 for another's mark": ["marked", "answer lost", "undo fails", "error under a 200"],
 }
 
 

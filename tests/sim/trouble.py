@@ -37,6 +37,7 @@ WORLD = {
     "proxy answers": 0.4,
     "second create refused": 0.7,
     "name taken": 0.5,
+    "error under a 200": 0.5,
     "work fails later": 0.3,
     "input of the wrong type": 0.5,
     "quota": 0.15,
