@@ -45,12 +45,25 @@ def test_after_an_answer_that_is_no_success_the_verify_says_whose_it_is(how, cod
     assert run.at == end and run.sent.endswith("a, verify a" + ", undo a" * undone)
 
 
-def test_it_finds_the_id_that_such_an_answer_lacks_and_is_not_asked_for_one_that_it_gave():
-    step = http("a", verify=asking(), compensation=BY_ID)
-    run = Run(step).succeed({"error": "slow"}).succeed(OURS)
+@pytest.mark.parametrize("said", [{"error": "slow"}, {"error": "taken", "id": 7}])
+def test_the_undo_goes_by_the_id_that_the_verify_finds(said):
+    run = Run(http("a", verify=asking(), compensation=BY_ID)).succeed(said).succeed(OURS)
     assert (run.sent, run.sends[-1].payload.input) == ("a, verify a, undo a", {"id": 9})
-    run = Run(step).succeed({"error": "half made", "id": 7})
-    assert (run.sent, run.sends[-1].payload.input) == ("a, undo a", {"id": 7})
+
+
+def test_a_person_decides_on_an_id_that_the_answer_gave_and_the_verify_disowns():
+    step = http("a", verify=asking(), compensation=BY_ID)
+    assert Run(step).succeed({"error": "taken"}).succeed(THEIRS).at == "COMPENSATED STEP_FAILED"
+    run = Run(step).succeed({"error": "taken", "id": 7}).succeed(THEIRS)
+    assert (run.at, run.sent) == ("FAILED UNDO_CONFLICT", "a, verify a")
+    assert run.do("retry").sends[-1].payload.input == {"id": 7}
+
+
+@pytest.mark.parametrize(
+    ("said", "end"), [({"message": "slow down"}, "FAILED"), ({"id": 1}, "COMPENSATED"), (OURS, "COMPLETED")]
+)
+def test_a_field_that_the_thing_always_has_tells_it_from_any_other_answer(said, end):
+    assert lost(asking(f"result.data.id != null && {NOT_OURS}")).succeed(said).state.phase == end
 
 
 def test_a_job_that_has_run_is_not_spared_by_a_plain_no():

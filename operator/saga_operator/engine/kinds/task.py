@@ -122,8 +122,8 @@ def _is_taken(record: StepRecord) -> bool:
 class Commit(Reason):
     def _turned_down(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
         assert record.forward
-        # The answer may mean that the name is another's, and an undo by that name would take theirs.
-        record.forward.unclaimed = bool(step.undo) and _can_disown(step) and not _names_its_work(this, step, record)
+        # The answer may mean that the name is another's, and even an id in it may be theirs.
+        record.forward.unclaimed = bool(step.undo) and _can_disown(step)
         if record.forward.unclaimed:
             self._doubt(this, step, record, why)
         else:
@@ -161,6 +161,9 @@ class Commit(Reason):
             outcome = Failure(error(failure.code, failure.message))
         if outcome is None:
             return
+        if turned_down and isinstance(outcome, Failure) and outcome.declared and _names_its_work(this, step, record):
+            # Either it is another's, or a search does not show it yet.
+            outcome = Failure(error(Code.STEP_FAILED, f"{outcome.error.message}, yet the step's own answer names one"))
         if isinstance(outcome, Success) and turned_down:
             results.keep_for_undo(this, step, record, outcome)
             this.fail(record, record.error, StepPhase.UNCERTAIN)
