@@ -2,6 +2,7 @@
 
 import base64
 import threading
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from saga_operator.api import names
 from saga_operator.kube.api import ACCOUNTS, ACTIONS, CONFIG_MAPS, JOBS, SAGAS, SECRETS
 from saga_operator.view.wording import RESENT
 from tests.support.examples import saga
-from tests.support.lab import BRIEF, eventually, unique
+from tests.support.lab import BRIEF, SAGA, eventually, sh, unique
 from tests.support.things import Things, create, refused
 
 
@@ -208,8 +209,35 @@ def test_an_error_neither_deletes_another_s_thing_nor_disowns_the_run_s(lab, mad
     things.live.add("acme")
     lab.ledger.answer("things", made)
     lab.ledger.answer("found", found)
-    run = lab.start(lab.saga(create({"value": "acme"}) | {"verify": lab.http("found") | MARKED}))
+    run = lab.start(lab.saga(create({"value": "acme"}, BRIEF) | {"verify": lab.http("found") | MARKED}))
     assert (stop(lab.end(run)), lab.ledger.effects(run), things.live) == (end, ["things", "found"], {"acme"})
+
+
+@pytest.mark.parametrize("answer", [(200, {"error": "slow"}), (500, {})])
+def test_a_search_that_lags_is_given_the_request_s_time(lab, answer):
+    things, listed_at = Things(lab.ledger), []
+
+    def make(_):
+        things.live.add("17")
+        listed_at.append(time.monotonic() + 0.5)
+        return answer
+
+    lab.ledger.answer("things", make)
+    lab.ledger.answer("found", lambda _: (200, {"id": "17"} if time.monotonic() > listed_at[0] else {"id": None}))
+    search = lab.http("found") | {"rejected": {"cel": "result.data.id == null"}}
+    run = lab.start(lab.saga(create(patience=BRIEF) | {"verify": search}, refused(lab)))
+    assert (lab.end(run)["phase"], things.live) == ("COMPENSATED", set())
+
+
+def test_a_retry_of_all_does_not_send_an_undo_that_may_delete_another_s_thing(lab):
+    things = Things(lab.ledger)
+    things.live.add("acme")
+    lab.ledger.answer("things", (200, {"error": "taken"}))
+    lab.ledger.answer("found", (500, {}))
+    run = lab.start(name := lab.saga(create({"value": "acme"}, BRIEF) | {"verify": lab.http("found") | MARKED}))
+    assert stop(lab.end(run)) == ("FAILED", "UNDO_CONFLICT")
+    said = sh(*SAGA, "-n", lab.namespace, "retry", "--saga", name, "--all").stderr
+    assert ("left out 1 FAILED" in said, "No runs to retry" in said, things.live) == (True, True, {"acme"})
 
 
 def test_an_end_does_not_vouch_for_a_create_that_was_sent_again(lab):

@@ -386,7 +386,7 @@ BREAKS = {
     ),
     "undo unasked after a 200 that says no": (
         task.Commit._turned_down,
-        "_can_disown(step)",
+        "step.can_disown",
         "False",
         "deleted another's thing",
     ),

@@ -21,13 +21,13 @@ PHASES = {
     "abandon": frozenset({Phase.FAILED}),
     "reject": frozenset({Phase.RUNNING}),
 }
-_LEFT_OUT = {"retry": "FAILED that a plain retry cannot help", "cancel": "that can no longer turn back"}
+_LEFT_OUT = {"retry": "FAILED that each need an action of their own", "cancel": "that can no longer turn back"}
 
 
 async def select(session: "Session", request: "Request", saga: str | None, labels: str | None) -> list["ListedRun"]:
     """Oldest first."""
     from saga_operator.sources.cluster import ClusterSource
-    from saga_operator.view.actions import Offer
+    from saga_operator.view.actions import Offer, retry_vouches
     from saga_operator.view.source import RunFilter
 
     verb = request.action
@@ -44,7 +44,7 @@ async def select(session: "Session", request: "Request", saga: str | None, label
     async for run in ClusterSource(session.client).views(wanted):
         if request.step not in (None, run.status.current_step) or run.status.abandoned:
             continue
-        if fitting.isdisjoint(run.offers):
+        if fitting.isdisjoint(run.offers) or (verb == "retry" and retry_vouches(run.status)):
             left_out += 1
             continue
         picked.append(run.summary)

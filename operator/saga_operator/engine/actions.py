@@ -22,8 +22,6 @@ from saga_operator.plan import sensitive
 from saga_operator.plan.model import Plan
 from saga_operator.view import actions as view
 
-_OWN_WORD = (Code.UNDO_CONFLICT, Code.CONNECTION_CHANGED, Code.STEP_MAY_BE_RUNNING)
-
 
 def handle(this: Pass, action: Action) -> Answer:
     state, spec = this.state, action.spec
@@ -161,8 +159,7 @@ def _retry(this: Pass, spec: ActionSpec) -> None:
 
 def retry_for_parent(this: Pass) -> None:
     """One `retry` serves all of a run's parts, but not where it would be a person's word on this very one."""
-    why = this.state.error
-    if this.state.phase == Phase.FAILED and why and why.code not in _OWN_WORD and not refusal(this, "retry"):
+    if this.state.phase == Phase.FAILED and not (view.retry_vouches(this.state) or refusal(this, "retry")):
         _retry(this, ActionSpec(run=this.facts.run.name, action="retry", by="its parent"))
 
 

@@ -102,7 +102,9 @@ class Delivery:
         if not isinstance(outcome, Success):
             return outcome
         judged = results.judge(self._this, self._record, self._direction, outcome)
-        self._command.uncertain |= isinstance(judged, Failure) and not judged.rejected
+        if isinstance(judged, Failure) and not judged.rejected:
+            self._command.uncertain = True
+            self._may_show_late(0)
         return judged
 
     def _drive(self, halt: Error | None) -> Outcome | None:
@@ -330,6 +332,11 @@ class Delivery:
             by = self._this.after(within - took)
             self._command.lands_by = max(by, self._command.lands_by or by)
 
+    def _may_show_late(self, took: float) -> None:
+        """A search may lag behind the work, and a verify's `rejected` is believed."""
+        if self._this.plan.by_id[self._record.id].can_disown:
+            self._may_land_late(took)
+
     def _answered(self, answer: Answered) -> Outcome | None:
         command = self._command = self._command.due()
         command.uncertain |= answer.repeated
@@ -367,6 +374,8 @@ class Delivery:
         if verdict.meaning == Meaning.REJECTION:
             return Failure(self._reported(Code.STEP_REJECTED, verdict, answer))
         command.uncertain |= verdict.meaning != Meaning.TRY_LATER
+        if verdict.meaning != Meaning.TRY_LATER and not verdict.exists:
+            self._may_show_late(answer.took)
         if verdict.meaning == Meaning.UNCLEAR:
             return Failure(error(verdict.code or Code.STEP_FAILED, self._masked(verdict.summary)))
         why = self._reported(Code.STEP_FAILED, verdict, answer)

@@ -106,6 +106,12 @@ class PlanStep(Model):
         return task.judging if (task := self.task_for(direction)) else self.judging
 
     @property
+    def can_disown(self) -> bool:
+        """Its verify has a `rejected`, whose word spares it the undo."""
+        judging = self.judging_of("verify")
+        return bool(judging and judging.rejected)
+
+    @property
     def approval_output(self) -> tuple[str, ...]:
         """The names that it adds to what people give."""
         return APPROVAL_OUTPUT if self.required else APPROVAL_OUTPUT[:2]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from saga_operator.view.run import RunView
 
 _LOST = (Code.STATE_LOST, Code.PLAN_LOST, Code.KEY_LOST)
+_OWN_WORD = (Code.UNDO_CONFLICT, Code.CONNECTION_CHANGED, Code.STEP_MAY_BE_RUNNING)
 _ACTIVE = (StepPhase.IN_PROGRESS, StepPhase.VERIFYING)
 
 
@@ -74,6 +75,11 @@ def _meant(run: "RunView", offer: Offer) -> Offer | None:
         case Offer.UNDO if status.reversible == "blocked":
             return None
     return offer
+
+
+def retry_vouches(status: RunStatus) -> bool:
+    """A retry is a person's word that it is safe for this very run, so none is given for many at once."""
+    return status.error is not None and status.error.code in _OWN_WORD
 
 
 def _at_parts(run: "RunView") -> bool:

@@ -498,7 +498,7 @@ def test_parallelism_bounds_the_items_that_one_retry_sets_going(before):
 
 def test_but_it_does_not_vouch_for_what_an_item_cannot_tell():
     step = http("a", verify=HTTP | {"rejected": {"cel": "result.data.theirs"}}, retry={"attempts": 1})
-    run = Family(each(step), input=numbers(1), answer=saying(a_0=500, verify_a_0=(200, {})))
+    run = Family(each(step), input=numbers(1), answer=saying(a_0=500, verify_a_0=(200, {}))).after(30)
     assert (
         run.do("retry").child("0").state.reason == "UNDO_CONFLICT" and not undone(run) and run.state.phase == "FAILED"
     )

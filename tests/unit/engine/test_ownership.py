@@ -40,21 +40,32 @@ TURNED_DOWN = {
     ],
 )
 def test_after_an_answer_that_is_no_success_the_verify_says_whose_it_is(how, code, found, end, undone):
-    run = TURNED_DOWN[how](verify=asking())
-    run = (run if run.attempt else run.sleep()).answer(code, found).finish()
+    run = TURNED_DOWN[how](verify=asking()).sleep().answer(code, found).finish()
     assert run.at == end and run.sent.endswith("a, verify a" + ", undo a" * undone)
+
+
+@pytest.mark.parametrize(("code", "said"), [(200, {"error": "slow"}), (500, {}), (302, {}), (207, {})])
+def test_a_verify_that_can_disown_gives_a_search_the_request_s_time(code, said):
+    run = Run(http("a", verify=asking(), **ONCE)).answer(code, said)
+    assert (run.sent, run.state.reason, run.nap) == ("a", "AwaitingLateRequest", 30)
+    assert run.sleep().sent == "a, verify a"
+
+
+def test_no_wait_follows_a_success_or_comes_before_a_verify_that_cannot_disown():
+    assert Run(http("a", verify=asking()), http("b")).succeed().answer(422).sent == "a, b, undo a"
+    assert Run(http("a", verify=HTTP, **ONCE)).answer(500).sent == "a, verify a"
 
 
 @pytest.mark.parametrize("said", [{"error": "slow"}, {"error": "taken", "id": 7}])
 def test_the_undo_goes_by_the_id_that_the_verify_finds(said):
-    run = Run(http("a", verify=asking(), compensation=BY_ID)).succeed(said).succeed(OURS)
+    run = Run(http("a", verify=asking(), compensation=BY_ID)).succeed(said).sleep().succeed(OURS)
     assert (run.sent, run.sends[-1].payload.input) == ("a, verify a, undo a", {"id": 9})
 
 
 def test_a_person_decides_on_an_id_that_the_answer_gave_and_the_verify_disowns():
     step = http("a", verify=asking(), compensation=BY_ID)
-    assert Run(step).succeed({"error": "taken"}).succeed(THEIRS).at == "COMPENSATED STEP_FAILED"
-    run = Run(step).succeed({"error": "taken", "id": 7}).succeed(THEIRS)
+    assert Run(step).succeed({"error": "taken"}).sleep().succeed(THEIRS).at == "COMPENSATED STEP_FAILED"
+    run = Run(step).succeed({"error": "taken", "id": 7}).sleep().succeed(THEIRS)
     assert (run.at, run.sent) == ("FAILED UNDO_CONFLICT", "a, verify a")
     assert run.do("retry").sends[-1].payload.input == {"id": 7}
 

@@ -296,9 +296,9 @@ def test_a_second_create_is_verified_once_the_first_cannot_be_at_work(code):
 
 
 def test_what_a_verify_calls_another_s_is_not_undone():
-    run = Run(http("a", verify=MINE)).answers(500, 409).succeed({"owner": "someone"})
+    run = Run(http("a", verify=MINE)).answers(500, 422).sleep().succeed({"owner": "someone"})
     assert (run.state.phase, run.sent) == ("COMPENSATED", "a, a, verify a") and "another's" in run.state.message
-    assert Run(http("a", verify=MINE)).answers(500, 409, 404).sent == "a, a, verify a, undo a"
+    assert Run(http("a", verify=MINE)).answers(500, 422, 404).sent == "a, a, verify a, undo a"
     taken = Run(http("a", verify=MINE, output_schema={"required": ["id"]})).succeed().succeed({"owner": "someone"})
     assert taken.sent == "a, verify a, undo a"
 

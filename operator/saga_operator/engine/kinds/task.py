@@ -100,12 +100,7 @@ def _may_be_another_s(step: PlanStep, record: StepRecord) -> bool:
         return deletes and bool(record.forward and record.forward.name_taken) and not _is_taken(record)
     said = record.verify.last_error if record.verify else None
     unknown = said is not None and said.code != Code.STEP_REJECTED
-    return _can_disown(step) and unknown and not _is_taken(record)
-
-
-def _can_disown(step: PlanStep) -> bool:
-    judging = step.judging_of("verify")
-    return bool(judging and judging.rejected)
+    return step.can_disown and unknown and not _is_taken(record)
 
 
 def _names_its_work(this: Pass, step: PlanStep, record: StepRecord) -> bool:
@@ -123,7 +118,7 @@ class Commit(Reason):
     def _turned_down(self, this: Pass, step: PlanStep, record: StepRecord, why: Error) -> None:
         assert record.forward
         # The answer may mean that the name is another's, and even an id in it may be theirs.
-        record.forward.unclaimed = bool(step.undo) and _can_disown(step)
+        record.forward.unclaimed = bool(step.undo) and step.can_disown
         if record.forward.unclaimed:
             self._doubt(this, step, record, why)
         else:
